@@ -1,0 +1,1 @@
+"""Records, failure codes and file formats, shared by every other package."""

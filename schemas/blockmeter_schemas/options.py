@@ -1,0 +1,20 @@
+"""What a job asks of the annotator and the clock."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from blockmeter_schemas.rows import Mode
+
+# Formats that hold less than our annotations do, so that the search must stay within their limits.
+Target = Literal["exegesis", "gematria", "tfrecord-annotations"]
+
+DEFAULT_PRECISION = 0.02
+
+
+class RunOptions(Struct, frozen=True):
+    mode: Mode = "unroll"
+    precision: float = DEFAULT_PRECISION  # the half-width of the 95% interval to sample toward, as a fraction
+    breakdown: bool = False
+    annotate_only: bool = False
+    target: Target | None = None

@@ -1,0 +1,97 @@
+"""The records that exist once for each block. They are msgspec structs, since a job holds up to 10^8 of them."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+MAX_BLOCK_BYTES = 16 * 1024
+PAGE_SIZE = 4096
+
+Status = Literal["ok", "adapted", "failed"]
+Mode = Literal["unroll", "loop"]
+ClockKind = Literal["pmu", "tsc"]
+FailureCode = Literal[
+    "empty",
+    "bad_hex",
+    "too_long",
+    "undecodable",
+    "control_flow",
+    "forbidden",
+    "unsupported",
+    "unmappable",
+    "misaligned",
+    "divide_error",
+    "too_many_pages",
+    "timeout",
+    "unstable",
+    "crashed",
+    "bad_annotation",
+]
+
+
+class Failure(Struct, frozen=True, gc=False):
+    code: FailureCode
+    message: str
+
+
+class Memory(Struct, gc=False):
+    """Pages with the same contents: the k-th 8-byte word of each holds `value + step * (k % period)`."""
+
+    pages: list[int]
+    value: str  # "0x…", since JSON readers round integers above 2^53
+    step: int = 0
+    period: int = 1  # a power of two, at most 512
+
+
+class Annotation(Struct, gc=False):
+    """An initial state with which a block runs `copies` times over."""
+
+    # LLVM's upper-case names (RAX, XMM0, YMM1, ZMM2, K1, MM0, ST0, FS, GS, EFLAGS, MXCSR, FPCW) to "0x…" values.
+    registers: dict[str, str]
+    memory: list[Memory]
+    loop_register: str | None = None
+    copies: int = 0  # 0 when the annotation's source does not say
+    code_address: int | None = None  # where the unchanged bytes must stand, if that matters
+    rip_data: int | None = None  # where RIP-relative operands were pointed, if they were
+
+
+class Row(Struct, gc=False, array_like=True):
+    """One input row that is not blank."""
+
+    line: int
+    hex: str  # lower case without spaces or 0x; as typed, if it is not hex
+    columns: dict[str, str] = {}
+    annotation: Annotation | None = None  # a state that the input gives
+    error: Failure | None = None  # set when the row could not even be read
+
+
+class PrefixCost(Struct, gc=False):
+    """The cycles of a block cut off after one of its instructions."""
+
+    end: int  # bytes in the prefix
+    instruction: str
+    cycles: float | None  # None when the prefix cannot run alone
+
+
+class Result(Struct, gc=False):
+    """What became of one row: a line of the `jsonl` format."""
+
+    line: int
+    hex: str
+    status: Status
+    cycles: float | None = None
+    cycles_low: float | None = None
+    cycles_high: float | None = None
+    mode: Mode | None = None
+    clock: ClockKind | None = None
+    cpu: str | None = None
+    shared_core: bool = False
+    width_limited: bool = False
+    shared_pages: bool = False
+    data_dependent: bool = False
+    ran_hex: str | None = None
+    adaptation: str | None = None
+    annotation: Annotation | None = None
+    breakdown: list[PrefixCost] | None = None
+    error: Failure | None = None
+    columns: dict[str, str] = {}

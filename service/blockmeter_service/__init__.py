@@ -1,0 +1,1 @@
+"""The HTTP API, the dispatcher and the local stack."""

@@ -1,0 +1,1 @@
+"""The search for a state in which a block runs."""

@@ -1,0 +1,1 @@
+"""The ledger, the Celery app and its tasks."""

@@ -1,0 +1,1 @@
+"""The locked-down child process in which blocks run."""

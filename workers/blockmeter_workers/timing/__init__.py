@@ -1,0 +1,1 @@
+"""From an annotated block to cycles."""

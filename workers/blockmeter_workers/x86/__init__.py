@@ -1,0 +1,1 @@
+"""Decoding, printing, emitting and extracting x86-64 code."""
