@@ -1,0 +1,1 @@
+"""File formats: `reading` turns a user's file into rows, and `writing` turns results into an export."""

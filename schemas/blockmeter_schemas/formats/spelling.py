@@ -1,0 +1,46 @@
+"""The ways in which people spell machine code, column names and counts."""
+
+import re
+from decimal import Decimal
+
+from blockmeter_schemas.errors import InputError
+
+is_plain_hex = re.compile(r"[0-9a-f]+").fullmatch
+is_number = re.compile(r"\s*[-+]?(?:\d++(?:[.,]\d*+)?|\.\d++)(?:[eE][-+]?\d++)?\s*").fullmatch
+
+# Every group holds whole bytes, since "4 8" may as well mean 04 08 as 48.
+_is_spelt_hex = re.compile(r"\s*+(?:(?:0x|\\x)?+(?:[0-9a-f]{2})++(?:\s++|,\s*+(?=0x)|(?=\\x)|\Z))++").fullmatch
+_DECORATION = re.compile(r"0x|\\x|[\s,]")
+_COUNT = re.compile(r"(\d{1,19}(?:\.\d{1,12})?)([kmg]?)")
+_MULTIPLIERS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
+
+# Names for the column of machine code, most telling first, as `simplify` leaves them.
+HEX_NAMES = ("hex", "hexcode", "blockhex", "codehex", "hexbytes", "hexstring", "machinecodehex")
+# Names that may also head a column of labels, sizes or assembly, so that the cells must bear them out.
+LOOSE_HEX_NAMES = ("machinecode", "encoding", "bytes", "code", "block", "basicblock", "blocks", "opcode", "opcodes")
+
+
+def is_hex(text: str) -> bool:
+    return _is_spelt_hex(text.lower()) is not None
+
+
+def normalise_hex(text: str) -> str:
+    """Return lower-case digits alone, or the text as typed if it is not hex."""
+    lower = text.lower()
+    if _is_spelt_hex(lower):
+        return _DECORATION.sub("", lower)
+    return text if text.strip() else ""
+
+
+def simplify(name: str) -> str:
+    """Drop what varies between spellings of one name: `Hex Code`, `hex_code` and `hexCode` become `hexcode`."""
+    return "".join(filter(str.isalnum, name.casefold())) or name.strip()
+
+
+def parse_count(text: str) -> int:
+    """Read a count such as `500`, `10k`, `1.5M` or `2G`."""
+    if match := _COUNT.fullmatch(text.strip().lower().replace("_", "")):
+        count = Decimal(match[1]) * _MULTIPLIERS[match[2]]
+        if count == int(count):
+            return int(count)
+    raise InputError(f"{text[:40]!r} is not a count; write a whole number such as 500, 10k or 1000M.")
