@@ -28,6 +28,7 @@ Fields = dict[str, Raw]
 
 def read_json(head: str, texts: Iterator[str], hex_column: str | None) -> Iterator[Row]:
     """`head` is the start of the text that `texts` yields."""
+    blocks: Iterator[tuple[int, str]]
     if _is_json_lines(head):
         lines = enumerate(chain.from_iterable(line_batches(texts)), 1)
         blocks = ((line, text) for line, text in lines if not text.isspace())

@@ -23,6 +23,9 @@ class _Whole(io.RawIOBase):
         self._start = io.BytesIO(start)
         self._rest = rest
 
+    def readable(self) -> bool:
+        return True
+
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
         data = self._start.read(len(buffer)) or self._rest.read(len(buffer))
         buffer[: len(data)] = data
