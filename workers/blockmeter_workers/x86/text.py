@@ -1,0 +1,46 @@
+"""Prints machine code as assembly that LLVM reads."""
+
+from functools import cache
+from typing import Literal
+
+import capstone  # type: ignore[import-untyped,unused-ignore]
+from iced_x86 import Decoder, Formatter, FormatterSyntax, Instruction, MemorySizeOptions
+
+Syntax = Literal["att", "intel"]
+
+
+def disassemble(code: bytes, syntax: Syntax = "att") -> list[str]:
+    """Return one line for each instruction. Everything from the first undecodable byte on is one `.byte` line."""
+    lines = []
+    for instruction in Decoder(64, code):
+        if instruction.is_invalid:
+            lines.append(".byte " + ", ".join(f"{byte:#04x}" for byte in code[instruction.ip :]))
+            break
+        lines.append(_line(instruction, code[instruction.ip : instruction.next_ip], syntax))
+    return lines
+
+
+def _line(instruction: Instruction, code: bytes, syntax: Syntax) -> str:
+    for _, size, mnemonic, operands in _capstone(syntax).disasm_lite(code, instruction.ip, 1):
+        if size == len(code):
+            return f"{mnemonic} {operands}".rstrip()
+    return _iced(syntax).format(instruction)
+
+
+@cache
+def _capstone(syntax: Syntax) -> capstone.Cs:
+    printer = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
+    printer.syntax = capstone.CS_OPT_SYNTAX_ATT if syntax == "att" else capstone.CS_OPT_SYNTAX_INTEL
+    return printer
+
+
+@cache
+def _iced(syntax: Syntax) -> Formatter:
+    formatter = Formatter(FormatterSyntax.GAS if syntax == "att" else FormatterSyntax.INTEL)
+    formatter.hex_prefix, formatter.hex_suffix, formatter.uppercase_hex = "0x", "", False
+    formatter.space_after_operand_separator = True
+    formatter.rip_relative_addresses = True
+    if syntax == "intel":
+        formatter.memory_size_options = MemorySizeOptions.ALWAYS
+        formatter.space_between_memory_add_operators = True
+    return formatter
