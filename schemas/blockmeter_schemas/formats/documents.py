@@ -3,20 +3,23 @@
 import json
 import re
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 
 import msgspec
 from msgspec import Raw
 
 from blockmeter_schemas.errors import InputError, LimitError
-from blockmeter_schemas.formats import states
+from blockmeter_schemas.formats.gematria import STATE_KEYS, take_gematria_state
 from blockmeter_schemas.formats.spelling import HEX_NAMES, LOOSE_HEX_NAMES, is_plain_hex, normalise_hex, simplify
+from blockmeter_schemas.formats.states import take_annotation
 from blockmeter_schemas.formats.streams import MAX_LINE_BYTES, line_batches
 from blockmeter_schemas.options import RunOptions
 from blockmeter_schemas.rows import Failure, Result, Row
 
 starts_as_json = re.compile(r'\s*(?:\{\s*["}]|\[\s*(?:["{\[\]]|(?:null|true|false|-?[\d.]+)\s*[,\]]))').match
 
+_KEYLESS_ROWS = 32  # so many at the start show that the key has another name
+_NO_KEY = Failure("bad_hex", "The row has no key for its hex.")
 _NOT_SPACE = re.compile(r"\S")
 _find_end = json.JSONDecoder(parse_int=str, parse_float=str, strict=False).raw_decode
 _decode_block = msgspec.json.Decoder(str | dict[str, Raw]).decode
@@ -34,14 +37,15 @@ def read_json(head: str, texts: Iterator[str], hex_column: str | None) -> Iterat
         blocks = ((line, text) for line, text in lines if not text.isspace())
     else:
         blocks = enumerate(_Document(texts).blocks(), 1)
-    for line, text in blocks:
-        try:
-            yield _row(line, text, hex_column)
-        except msgspec.DecodeError as error:
-            failure = Failure("bad_hex", f"The row is not a JSON string or object: {error}.")
-            yield Row(line, text.strip()[:200], error=failure)
-        except RecursionError:
-            raise LimitError(f"The JSON of row {line} is nested too deeply.") from None
+    rows = (_row(line, text, hex_column) for line, text in blocks)
+    keyless = []
+    for row in islice(rows, _KEYLESS_ROWS):
+        if row.error is not _NO_KEY:
+            yield from chain(keyless, [row], rows)
+            return
+        keyless.append(row)
+    if keyless:
+        raise InputError(f'The JSON has no "blocks" array and no {hex_column or "hex"!r} key; see --hex-column.')
 
 
 def _is_json_lines(head: str) -> bool:
@@ -52,18 +56,32 @@ def _is_json_lines(head: str) -> bool:
 
 
 def _row(line: int, text: str, hex_column: str | None) -> Row:
-    block = _decode_block(text)
+    try:
+        try:
+            block = _decode_block(text)
+        except msgspec.DecodeError:  # Python writes NaN for a missing number, which is not JSON
+            block = _decode_block(msgspec.json.encode(json.loads(text)))
+        return _block_row(line, block, hex_column)
+    except ValueError as error:
+        reason = error.msg if isinstance(error, json.JSONDecodeError) else error
+        failure = Failure("bad_hex", f"The row is not a JSON string or object: {reason}.")
+        return Row(line, text.strip()[:200], error=failure)
+    except RecursionError:
+        raise LimitError(f"The JSON of row {line} is nested too deeply.") from None
+
+
+def _block_row(line: int, block: str | Fields, hex_column: str | None) -> Row:
     if isinstance(block, str):
         return Row(line, block if is_plain_hex(block) else normalise_hex(block))
     key = "hex" if "hex" in block and not hex_column else _hex_key(block, hex_column)
     raw = bytes(block.pop(key)) if key is not None else b""
     row = Row(line, normalise_hex(_cell(raw)))
     if key is None:
-        row.error = Failure("bad_hex", f"The row has no {hex_column or 'hex'!r} key; name its key with --hex-column.")
+        row.error = _NO_KEY
     elif not raw.startswith((b'"', b"null")):
         row.error = Failure("bad_hex", f"The value of {key!r} is not a JSON string.")
     try:
-        row.annotation = states.take_annotation(block)
+        row.annotation = take_annotation(block) if STATE_KEYS.isdisjoint(block) else take_gematria_state(block)
     except InputError as error:
         row.error = row.error or Failure("bad_annotation", str(error))
     if "status" in block and bytes(block.get("columns", b"")).startswith(b"{"):
@@ -150,7 +168,7 @@ class _Document:
                     raise self._too_long() from None
                 if cut_off and self._read_more():
                     continue
-                self._at += max(0, error.pos - self._at) if not cut_off else 0
+                self._at = error.pos
                 raise self._malformed(error.msg.removesuffix(" at").removesuffix(" starting").lower()) from None
             except RecursionError:
                 raise LimitError(f"The JSON on line {self._line()} is nested too deeply.") from None

@@ -69,12 +69,11 @@ class _Sample:
             # "hex dump of a loop" is a title, not a header of five columns.
             header, below = self.rows[named[0]], self.rows[named[0] + 1 :]
             named = named if below and all(len(cells) == len(header) for cells in below) else None
-        splits = 2 * sum(len(cells) > 1 for cells in self.rows) > len(self.rows)
         return (
             named is not None,
             max(self.lettered.values(), default=0),
             max(self.hexes.values(), default=0),
-            splits and self.separator != " ",
+            _splits(self) and self.separator != " ",
         )
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
+from typing import get_args
 
 import msgspec
 from msgspec import Struct
@@ -100,14 +101,14 @@ def _flatten(results: list[_Flat], names: list[str], source: Source) -> Batch:
 
 
 def write_bhive(source: Source) -> Iterator[bytes]:
-    statuses = ("ok", "adapted") if source.options.include_adapted else ("ok",)
+    statuses = {status for status in get_args(Status) if not source.refusal(status)}
     kinds: Counter[tuple[Status, bool, bool]] = Counter()
     for results in source.batches(_Measured):
         kinds.update([(result.status, result.cycles is not None, result.shared_core) for result in results])
     usable: Counter[bool] = Counter()
     for (status, timed, shared_core), rows in kinds.items():
-        if status not in statuses:
-            source.report.add(status, rows)
+        if reason := source.refusal(status):
+            source.report.add(reason, rows)
         elif not timed:
             source.report.add("annotated but not timed", rows)
         else:

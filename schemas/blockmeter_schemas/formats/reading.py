@@ -1,5 +1,6 @@
 """Turns a file in any supported format into rows, in constant memory."""
 
+import re
 import sys
 from collections.abc import Iterator
 from itertools import chain, islice
@@ -12,10 +13,12 @@ from blockmeter_schemas.formats.documents import read_json, starts_as_json
 from blockmeter_schemas.formats.spelling import parse_count
 from blockmeter_schemas.formats.streams import byte_pieces, line_batches, text_pieces
 from blockmeter_schemas.formats.tables import read_table
+from blockmeter_schemas.formats.tfrecord import read_tfrecord, starts_as_tfrecord
 from blockmeter_schemas.rows import Row
 
 __all__ = ["ReadOptions", "parse_count", "read_rows"]
 
+_COMMENTS = re.compile(r"(?:\s*+(?:#|//|```).*+)++")
 # Files that people send by mistake, by their first bytes.
 _NOT_BLOCKS = {
     b"\x7fELF": "an ELF binary; cut it into blocks with `blockmeter extract`",
@@ -48,6 +51,8 @@ def _all_rows(pieces: Iterator[bytes], hex_column: str | None) -> Iterator[Row]:
     if not start:
         return iter(())
     pieces = chain([start], pieces)
+    if starts_as_tfrecord(start):
+        return read_tfrecord(pieces)
     for magic, kind in _NOT_BLOCKS.items():
         if start.startswith(magic):
             raise InputError(f"The input is {kind}.")
@@ -60,4 +65,6 @@ def _all_rows(pieces: Iterator[bytes], hex_column: str | None) -> Iterator[Row]:
     texts = chain([head], texts)
     if starts_as_json(head):
         return read_json(head, texts, hex_column)
+    if (comments := _COMMENTS.match(head)) and starts_as_json(head[comments.end() :]):
+        raise InputError("JSON cannot start with a comment or a Markdown fence; remove it.")
     return read_table(line_batches(texts), hex_column)

@@ -17,7 +17,7 @@ _MULTIPLIERS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
 # Names for the column of machine code, most telling first, as `simplify` leaves them.
 HEX_NAMES = ("hex", "hexcode", "blockhex", "codehex", "hexbytes", "hexstring", "machinecodehex")
 # Names that may also head a column of labels, sizes or assembly, so that the cells must bear them out.
-LOOSE_HEX_NAMES = ("machinecode", "encoding", "bytes", "code", "block", "basicblock", "blocks", "opcode", "opcodes")
+LOOSE_HEX_NAMES = ("machinecode", "encoding", "bytes", "code", "block", "basicblock", "opcode", "opcodes")
 
 
 def is_hex(text: str) -> bool:

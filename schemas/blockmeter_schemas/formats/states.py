@@ -8,7 +8,7 @@ from msgspec import Raw
 from blockmeter_schemas.errors import InputError
 from blockmeter_schemas.rows import PAGE_SIZE, Annotation
 
-MAX_PAGES = 65_536
+MAX_PAGES = 16_384
 WORD = 2**64
 
 _is_value = re.compile(r"0x[0-9a-fA-F]{1,128}").fullmatch
@@ -26,6 +26,15 @@ def take_annotation(block: dict[str, Raw]) -> Annotation | None:
     if annotation is None or bytes(block.get("ran_hex", b"")).startswith(b'"'):
         return None
     return checked(annotation)
+
+
+def pages_of(address: int, size: int, room: int) -> range:
+    """The pages of a mapping, if there is room for that many more."""
+    if size <= 0:
+        raise InputError("The annotation maps memory that has no size.")
+    if size > room * PAGE_SIZE:
+        raise InputError(f"The annotation maps more than {MAX_PAGES:,} pages.")
+    return range(address, address + size, PAGE_SIZE)
 
 
 def checked(annotation: Annotation) -> Annotation:

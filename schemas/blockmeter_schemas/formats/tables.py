@@ -93,7 +93,7 @@ def _rows(records: Iterator[tuple[int, Cells]], layout: Layout) -> Iterator[Row]
 def _is_no_row(cells: Cells, header: Cells) -> bool:
     """Whether this is a blank row, a comment, or the header again, as in files that were joined with `cat`."""
     bare = [cell.strip().lstrip("\ufeff") for cell in cells]
-    return not any(bare) or bare == header or bare[0] == "#" or bare[0].startswith(("# ", "##"))
+    return not any(bare) or bare == header or bare[0] == "#" or bare[0].startswith(("# ", "##", "```"))
 
 
 def _column_names(header: Sequence[str]) -> list[str]:

@@ -1,12 +1,14 @@
 """Prints machine code as assembly that LLVM reads."""
 
 from functools import cache
-from typing import Literal
 
 import capstone  # type: ignore[import-untyped,unused-ignore]
-from iced_x86 import Decoder, Formatter, FormatterSyntax, Instruction, MemorySizeOptions
+from iced_x86 import Decoder, Formatter, FormatterSyntax, Instruction, MemorySizeOptions, Mnemonic
 
-Syntax = Literal["att", "intel"]
+from blockmeter_schemas.formats.exporting import Syntax
+
+# capstone takes these for other instructions, or prints them in a way that LLVM does not read.
+_MISPRINTED = {Mnemonic.CLUI, Mnemonic.STUI, Mnemonic.FBLD, Mnemonic.FBSTP}
 
 
 def disassemble(code: bytes, syntax: Syntax = "att") -> list[str]:
@@ -22,7 +24,7 @@ def disassemble(code: bytes, syntax: Syntax = "att") -> list[str]:
 
 def _line(instruction: Instruction, code: bytes, syntax: Syntax) -> str:
     for _, size, mnemonic, operands in _capstone(syntax).disasm_lite(code, instruction.ip, 1):
-        if size == len(code):
+        if size == len(code) and instruction.mnemonic not in _MISPRINTED:
             return f"{mnemonic} {operands}".rstrip()
     return _iced(syntax).format(instruction)
 

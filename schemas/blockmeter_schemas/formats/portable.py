@@ -1,0 +1,81 @@
+"""What the formats of gematria and llvm-exegesis share: which rows they can hold, and their folders of files."""
+
+import tarfile
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from blockmeter_schemas.formats.exporting import Source
+from blockmeter_schemas.formats.states import WORD
+from blockmeter_schemas.rows import Annotation, Memory
+
+CHECKED_INSTRUCTIONS = 10_000  # how many those tools run without a reset
+
+_SEND_BYTES = 256 * 1024
+_WIDE_REGISTERS = ("XMM", "YMM", "ZMM", "ST")
+
+
+class Portable(NamedTuple):
+    hex: str
+    annotation: Annotation
+    shared_pages: bool
+
+
+def portable_blocks(source: Source, obstacle: Callable[[Annotation], str | None]) -> Iterator[Portable]:
+    """Yield the blocks that will run in another tool, and count the others by their reason."""
+    for result in source.results():
+        code, annotation = result.ran_hex or result.hex, result.annotation
+        if reason := source.refusal(result.status):
+            source.report.add(reason)
+        elif annotation is None:
+            source.report.add("not annotated")
+        elif not _is_checked(source, code, annotation.copies):
+            source.report.add(f"not checked for 10,000 instructions; annotate with --format {source.options.format}")
+        elif annotation.rip_data is not None:
+            source.report.add("a RIP-relative operand was redirected, which the format cannot say")
+        elif reason := obstacle(annotation):
+            source.report.add(reason)
+        else:
+            yield Portable(code, annotation, result.shared_pages)
+
+
+def _is_checked(source: Source, code: str, copies: int) -> bool:
+    return copies >= CHECKED_INSTRUCTIONS or copies * len(source.instructions(code, "att")) >= CHECKED_INSTRUCTIONS
+
+
+def word_obstacle(annotation: Annotation) -> str | None:
+    """gematria gives each register, and each fill of memory, a single 64-bit number."""
+    for name, value in annotation.registers.items():
+        # LLVM extends the number by its sign to fill a wider register.
+        if int(value, 16) >= (WORD // 2 if name.startswith(_WIDE_REGISTERS) else WORD):
+            return "a register's value is wider than 64 bits"
+    if any(memory.pages and memory.period > 1 and memory.step for memory in annotation.memory):
+        return "memory holds a pattern, not one value"
+    return None
+
+
+def definitions(block: Portable, stem: str) -> Iterator[tuple[str, Memory, list[int]]]:
+    """Name the memory. The mappings of one definition share their bytes, so separate pages each get their own."""
+    groups = [
+        (memory, pages)
+        for memory in block.annotation.memory
+        for pages in ([memory.pages] if block.shared_pages else [[page] for page in memory.pages])
+        if pages
+    ]
+    for number, (memory, pages) in enumerate(groups):
+        yield f"{stem}_{number}" if number else stem, memory, pages
+
+
+def archive(files: Iterable[tuple[str, int, Iterable[bytes]]]) -> Iterator[bytes]:
+    """Stream a tar archive of files, each given by its name, size and pieces. tarfile would need each one whole."""
+    pending = bytearray()
+    for name, size, pieces in files:
+        entry = tarfile.TarInfo(name)
+        entry.size = size
+        pending += entry.tobuf(tarfile.GNU_FORMAT)
+        for piece in pieces:
+            pending += piece
+            if len(pending) >= _SEND_BYTES:
+                yield bytes(pending)
+                pending.clear()
+        pending += bytes(-size % tarfile.BLOCKSIZE)
+    yield bytes(pending) + bytes(2 * tarfile.BLOCKSIZE)
