@@ -38,7 +38,7 @@ def read_json(head: str, texts: Iterator[str], hex_column: str | None) -> Iterat
     else:
         blocks = enumerate(_Document(texts).blocks(), 1)
     rows = (_row(line, text, hex_column) for line, text in blocks)
-    keyless = []
+    keyless: list[Row] = []
     for row in islice(rows, _KEYLESS_ROWS):
         if row.error is not _NO_KEY:
             yield from chain(keyless, [row], rows)

@@ -169,13 +169,22 @@ def _preamble(rows: list[Cells], index: int) -> tuple[int | None, int]:
     for row, cells in enumerate(rows[:first]):
         cell = cells[index] if index < len(cells) else ""
         has_numbers = any(column < len(cells) and is_number(cells[column]) for column in numeric)
-        is_wording = bool(_HEADING_WORD.search(cell) or re.search(r"[g-wyz].*\s|\s.*[g-wyz]|^#|:$", cell.lower()))
+        is_heading = len(cells) > 1 and all(map(_is_word, cells))
+        is_wording = is_heading or _HEADING_WORD.search(cell) or _is_prose(cell)
         is_mistyped = 4 * len(re.findall(r"[0-9a-fA-F\s]", cell)) >= 3 * len(cell) and re.search(r"\d", cell)
         if has_numbers or is_mistyped or (len(cells) == len(model) and not numeric and not is_wording):
             return header, row
         if len(model) > 1 and _filled(cells) >= max(2, _filled(model) - 1) and not cells[0].startswith("# "):
             header = row
     return header, first
+
+
+def _is_word(cell: str) -> bool:
+    return len(cell) > 3 and cell.replace("_", "").replace(" ", "").isalpha()
+
+
+def _is_prose(cell: str) -> bool:
+    return cell.startswith(("#", "```")) or cell.endswith(":") or (" " in cell and any(map(_is_word, cell.split())))
 
 
 def _is_padded(lines: Sequence[str], separator: str) -> bool:

@@ -3,7 +3,7 @@
 from functools import cache
 
 import capstone  # type: ignore[import-untyped,unused-ignore]
-from iced_x86 import Decoder, Formatter, FormatterSyntax, Instruction, MemorySizeOptions, Mnemonic
+from iced_x86 import Decoder, EncodingKind, Formatter, FormatterSyntax, Instruction, MemorySizeOptions, Mnemonic
 
 from blockmeter_schemas.formats.exporting import Syntax
 
@@ -26,7 +26,9 @@ def _line(instruction: Instruction, code: bytes, syntax: Syntax) -> str:
     for _, size, mnemonic, operands in _capstone(syntax).disasm_lite(code, instruction.ip, 1):
         if size == len(code) and instruction.mnemonic not in _MISPRINTED:
             return f"{mnemonic} {operands}".rstrip()
-    return _iced(syntax).format(instruction)
+    text = _iced(syntax).format(instruction)
+    # Of the newer instructions that have both forms, LLVM takes the EVEX one unless told otherwise.
+    return f"{{vex}} {text}" if instruction.encoding == EncodingKind.VEX and text.startswith("v") else text
 
 
 @cache

@@ -1,0 +1,278 @@
+import csv
+import gzip
+import io
+import json
+import random
+import tracemalloc
+
+import pytest
+
+from blockmeter_schemas.errors import InputError, LimitError
+from blockmeter_schemas.formats.reading import ReadOptions, parse_count, read_rows
+from blockmeter_schemas.rows import Annotation, Memory
+
+MIB = 1024 * 1024
+
+
+class Pipe:
+    """A stream that cannot seek, and gives few bytes at a time."""
+
+    def __init__(self, data, most=4099):
+        self.stream, self.most = io.BytesIO(data), most
+
+    def read(self, size):
+        return self.stream.read(min(size, self.most))
+
+
+def read(data, **options):
+    return list(read_rows(Pipe(data.encode() if isinstance(data, str) else data), ReadOptions(**options)))
+
+
+def hexes(data, **options):
+    return [row.hex for row in read(data, **options)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "4801d8\n3b31\n90",
+        "4801D8\r\n3B31\r\n90\r\n",
+        "4801d8\r3b31\r90\r",
+        "\ufeffhex\n4801d8\n\n  \n3b31\n90\n",
+        "0x4801d8\n0X3B31\n0x90\n",
+        "48 01 d8\n3b 31\n90\n",
+        "4801 d8\n3b31\n90\n",
+        "0x48 0x01 0xd8\n\\x3b\\x31\n 90 \n",
+        'hex\n"0x48, 0x01, 0xd8"\n3b31\n90\n',
+        "hex dump of a loop\n4801d8\n3b31\n90\n",
+        "blocks\n4801d8\n3b31\n90\n",
+        "4801d8,98.000000\n3b31,45.000000\n90,25.000000\n",
+        "4801d8,98\n3b31,45\n90,25\n",
+        "4801d8;98,50\n3b31;45,00\n90;25,00\n",
+        "4801d8\t98.0\n3b31\t45.0\n90\t25.0\n",
+        "4801d8|98.0\n3b31|45.0\n90|25.0\n",
+        "4801d8  98.0\n3b31    45.0\n90      25.0\n",
+        "hex cycles\n4801d8 98\n3b31 45\n90 25\n",
+        "4801d8,add;nop\n3b31,cmp;nop\n90,nop;nop\n",
+        "10,4801d8\n11,3b31\n12,90\n",
+        "sep=;\nname;HEX\na;4801d8\nb;3b31\n;;\nc;90\n",
+        "Hot blocks, by weight\nExported,2024-05-01\n\nname, Hex Code\na, 4801d8\nb, 3b31\nc, 90\n",
+        "Hot blocks\n\n4801d8,1.0\n3b31,2.0\n# a comment\n90,3.0\n",
+        "hex\nname,hex\na,4801d8\nb,3b31\nc,90\n",
+        "id,payload\n1,4801d8\n2,3b31\n3,90\n",
+        "bytes,encoding\n3,4801d8\n2,3b31\n1,90\n",
+        "hex,n\n4801d8,1\nhex,n\n3b31,2\n90,3\n",
+        'hex,asm,measurement_BHive\n4801d8,"add rax, rbx",100\n3b31,"cmp esi, [rcx]",50\n90,nop,25\n',
+        "hexCode,hexCodeDec,hexCodeJmp\n4801d8,49ffcf,75f8\n3b31,49ffcf,75f9\n90,49ffcf,75fa\n",
+        '["4801d8", "3b31", "90"]',
+        '{"note": {"a": [1]},\n "blocks": [\n{"hex": "4801d8"},\n"3B31", {"Hex": "90"}]}',
+        '{"hex": "4801d8", "n": NaN}\n\n{"hex": "3b31"}\n"90"\n',
+        '[{"hex": "4801d8"}]\n[{"hex": "3b31"}, {"hex": "90"}]\n',
+    ],
+)
+def test_every_spelling_of_a_file_gives_the_same_blocks(text):
+    for data in (text.encode(), gzip.compress(text.encode())):
+        rows = read(data)
+        assert [(row.hex, row.error) for row in rows] == [("4801d8", None), ("3b31", None), ("90", None)]
+
+
+def test_a_row_keeps_its_line_and_its_other_columns():
+    rows = read('\nTitle\nname,hex,note,note\n\n a ,31e0,"two\nlines",007\nb,90,,x,extra\n')
+    assert [(row.line, row.hex, row.columns) for row in rows] == [
+        (5, "31e0", {"name": " a ", "note": "two\nlines", "note_4": "007"}),
+        (7, "90", {"name": "b", "note": "", "note_4": "x", "column_5": "extra"}),
+    ]
+
+
+def test_json_values_become_columns_as_they_were_written():
+    (row,) = read('{"blocks": [{"hex": "90", "name": "\\u00e9", "n": 1.50, "none": null, "list": [1]}]}')
+    assert row.columns == {"name": "é", "n": "1.50", "none": "", "list": "[1]"}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("zz\n90\n", ["zz", "90"]),
+        ("zz\n", ["zz"]),
+        ("48 0g d8\n90\n", ["48 0g d8", "90"]),
+        ("not hex,1.0\n3b31,2.0\n", ["not hex", "3b31"]),
+        (",0.5\n3b31,2.0\n,\n", ["", "3b31"]),
+        ("zz,10\nyy,20\n3b31,30\n", ["zz", "yy", "3b31"]),
+        ("name,hex\na,ABC\nb,4 8\nc\n#4,0x\n", ["ABC", "4 8", "", "0x"]),
+        ('hex,note\n90,"5 inch\n3b31,x\n4801d8,"y"\n', ["90", "3b31", "4801d8"]),
+    ],
+)
+def test_a_bad_row_stays_as_typed_and_spoils_no_other(text, expected):
+    assert hexes(text) == expected
+
+
+def test_a_quote_that_is_never_closed_swallows_no_row_of_a_large_file():
+    assert hexes('hex,note\n90,"open\n' + f"3b31,{'x' * 100}\n" * 20_000) == ["90"] + ["3b31"] * 20_000
+
+
+def test_a_bad_json_row_fails_alone():
+    rows = read('{"name": "a"}\n{"hex": "90"}\n{"hex": \n{"hex": 90}\n5\n{"hex": "\\ud800"}\n{"hex": "3b31"}\n')
+    assert [row.error and row.error.code for row in rows] == ["bad_hex", None, *["bad_hex"] * 4, None]
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "cause"),
+    [
+        ("4801d8,3b31\n90,89c3\n", {}, "Columns 1 and 2 all look like hex"),
+        ("4801d8 98\n3b31 45\n", {}, "may be more hex or a second column"),
+        ("hex,Hex\n90,90\n", {}, "Several columns are named"),
+        ("name,cycles\na,45\nb,12\n", {}, "No column is named 'hex'"),
+        ("hex\n90\n", {"hex_column": "code"}, "No column is named 'code'"),
+        ("90,1.0\n", {"hex_column": "3"}, "no column 3"),
+        ("90,1.0\n", {"hex_column": "0"}, "numbered from 1"),
+        ("hex,name\n90,a\n90,caf\xe9\n".encode("latin-1"), {}, "Line 3 is not UTF-8"),
+        ("hex\n90\n".encode("utf-16"), {}, "UTF-8"),
+        (b"\x7fELF\x02\x01", {}, "blockmeter extract"),
+        (gzip.compress(b"90\n" * 100)[:-9], {}, "cut short"),
+        ('{"blocks": [\n"90",\n"3b', {}, "malformed on line 3"),
+        ('["90" "3b31"]', {}, "expecting ','"),
+        ('{"blocks": "90"}', {}, 'no "blocks" array'),
+        ('{"machine": "90"}\n{"machine": "90"}\n', {}, "--hex-column"),
+        ('{"blocks": ["90"], "mode": "loop"}', {}, "'mode' is an option"),
+        ('// saved today\n["90"]', {}, "comment"),
+    ],
+)
+def test_a_refusal_names_its_cause(data, options, cause):
+    with pytest.raises(InputError, match=cause):
+        read(data, **options)
+
+
+@pytest.mark.parametrize(
+    ("text", "column"),
+    [
+        ("4801d8,3b31\n", "2"),
+        ("before,after\n4801d8,3b31\n", "After"),
+        ("before,after\n4801d8,3b31\n", "2"),
+        ("hex,ran\n4801d8,3b31\n", "2"),
+        ('{"hex": "90", "after": "3b31"}\n', "after"),
+    ],
+)
+def test_the_hex_column_can_be_chosen(text, column):
+    assert hexes(text, hex_column=column) == ["3b31"]
+
+
+@pytest.mark.parametrize(
+    ("data", "options"),
+    [
+        (b"90\n" + b"90" * (MIB // 2) + b"90\n", {}),
+        (b'["' + b"90" * MIB + b'"]', {}),
+        (b'{"hex": "90"}\n{"hex": "' + b"90" * MIB + b'"}\n', {}),
+        (b"[" * 100_000, {}),
+        (b'{"hex": "90", "a": ' + b"[" * 20_000 + b"]" * 20_000 + b"}\n", {}),
+        (b"3b31" + b",x" * 2000, {}),
+        (gzip.compress(b"\n" * 10 * MIB), {"max_bytes": MIB}),
+    ],
+    ids=["line", "value", "json line", "nesting", "nesting in a line", "columns", "decompressed"],
+)
+def test_input_past_a_limit_is_refused(data, options):
+    with pytest.raises(LimitError):
+        read(data, **options)
+
+
+def test_a_line_at_the_limit_is_read():
+    assert hexes(b"90" * (MIB // 2) + b"\r\n3b31\n") == ["90" * (MIB // 2), "3b31"]
+
+
+@pytest.mark.parametrize("start, line", [(b"", b"3b31,1.5\n"), (b'{"blocks": [', b'{"hex": "3b31"},')])
+def test_a_window_of_an_endless_input_takes_little_memory(start, line):
+    class Endless:
+        pending = start
+
+        def read(self, size):
+            self.pending = self.pending or line * 1000
+            data, self.pending = self.pending[:size], self.pending[size:]
+            return data
+
+    tracemalloc.start()
+    try:
+        rows = list(read_rows(Endless(), ReadOptions(skip=40_000, limit=2)))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert [row.line for row in rows] == [40_001, 40_002]
+    assert peak < 4 * MIB
+
+
+def test_counts():
+    assert [parse_count(text) for text in ("0", "10k", "1000M", "1.5K", "2g")] == [0, 10**4, 10**9, 1500, 2 * 10**9]
+    for text in ("", "-1", "1.5", "ten", "1e3", "9" * 40):
+        with pytest.raises(InputError):
+            parse_count(text)
+
+
+def test_a_gematria_block_gives_its_state():
+    block = {
+        "Hex": "3b31",
+        "LoopRegister": "RAX",
+        "RegisterDefinitions": [{"Register": "RCX", "Value": 86016}, {"Register": "RSI", "Value": -1}],
+        "MemoryDefinitions": [{"Name": "MEM", "Size": 8192, "Value": 305419776}],
+        "MemoryMappings": [{"Address": 86016, "Value": "MEM"}],
+    }
+    older = {key: value for key, value in block.items() if key != "RegisterDefinitions"}
+    spoilt = [
+        {"MemoryMappings": [{"Address": 86017, "Value": "MEM"}]},
+        {"MemoryDefinitions": []},
+        {"MemoryDefinitions": [{"Name": "MEM", "Size": 2**60, "Value": 0}]},
+        {"RegisterDefinitions": [{"Register": 54, "Value": 0}]},
+        {"RegisterDefinitions": [{"Register": "RAX"}]},
+    ]
+    first, second, *bad = read(json.dumps([block, older, *(block | change for change in spoilt)], indent=2))
+    registers = {"RCX": "0x15000", "RSI": "0xffffffffffffffff"}
+    assert first.annotation == Annotation(registers, [Memory([86016, 90112], "0x12345600")], "RAX")
+    assert (first.columns, second.columns, second.annotation, second.error) == ({}, {}, None, None)
+    assert [(row.hex, row.error.code) for row in bad] == [("3b31", "bad_annotation")] * len(spoilt)
+
+
+@pytest.mark.parametrize(
+    "annotation",
+    [
+        [],
+        {"registers": {"RAX": "12"}, "memory": []},
+        {"registers": {}, "memory": [{"pages": [86016, 86016], "value": "0x0"}]},
+        {"registers": {}, "memory": [{"pages": [86016], "value": "0x0", "period": 3}]},
+        {"registers": {}, "memory": [], "copies": 2**70},
+    ],
+)
+def test_a_malformed_annotation_fails_its_row(annotation):
+    (row,) = read(json.dumps({"hex": "90", "annotation": annotation}))
+    assert row.error.code == "bad_annotation"
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_what_the_csv_module_writes_is_read_back(seed):
+    chance = random.Random(seed)
+    rows = [
+        {
+            "name": "n" + "".join(chance.choices('a é,;|\t"\n\r#', k=chance.randrange(80))),
+            "hex": chance.randbytes(9).hex(),
+        }
+        for _ in range(chance.choice([1, 30, 3000]))
+    ]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, chance.sample(["name", "hex"], 2), delimiter=chance.choice(",;\t|"))
+    writer.writeheader()
+    writer.writerows(rows)
+    assert [row.columns | {"hex": row.hex} for row in read(text.getvalue())] == rows
+    document = json.dumps({"blocks": rows}, indent=chance.choice([None, 1]), ensure_ascii=seed % 2 == 0)
+    assert [row.columns | {"hex": row.hex} for row in read(document)] == rows
+
+
+def test_random_input_gives_rows_or_a_refusal():
+    chance = random.Random(1)
+    parts = [*',;\t| \n\r"{}[]:#\0é', "hex", '"hex"', '"blocks"', '"annotation"', "90", "3b31", "1.5", "0x", "sep="]
+    outcomes = set()
+    for _ in range(4000):
+        text = chance.choice(["", "", "[", '{"hex":']) + "".join(chance.choices(parts, k=chance.randrange(14)))
+        try:
+            lines = [row.line for row in read(text, hex_column=chance.choice([None, None, "2", "hex"]))]
+        except InputError:
+            outcomes.add("refused")
+        else:
+            outcomes.add("read")
+            assert lines == sorted(set(lines))
+    assert outcomes == {"read", "refused"}
