@@ -4,8 +4,10 @@ from datetime import datetime
 from typing import Any, Literal
 
 import msgspec
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from blockmeter_schemas.errors import InputError
+from blockmeter_schemas.formats.spelling import parse_count
 from blockmeter_schemas.options import DEFAULT_PRECISION, RunOptions, Target
 from blockmeter_schemas.rows import ClockKind, FailureCode, Mode, Result
 
@@ -36,6 +38,14 @@ class JobOptions(Record):
     breakdown: bool = False
     annotate_only: bool = False
     target: Target | None = Field(None, description="Keep annotations within what this format can hold")
+
+    @field_validator("skip", "limit", mode="before")
+    @classmethod
+    def _read_count(cls, value: object) -> object:
+        try:
+            return parse_count(value) if isinstance(value, str) else value
+        except InputError as error:
+            raise ValueError(error) from None
 
     def run_options(self) -> RunOptions:
         return msgspec.convert(self.model_dump(), RunOptions)

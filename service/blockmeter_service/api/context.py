@@ -1,0 +1,63 @@
+"""What routes work with."""
+
+import asyncio
+from collections import Counter, OrderedDict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from anyio import CapacityLimiter
+from fastapi import Depends, Request
+
+from blockmeter_schemas.jobs import ExportReport
+from blockmeter_service.dispatch.dispatcher import Dispatcher
+from blockmeter_service.settings import Settings
+from blockmeter_service.store.jobs import Store
+from blockmeter_service.store.reading import JobReader
+
+UPLOADS_AT_ONCE = 16  # on threads of their own, so that slow senders cannot hold up other requests
+
+
+class Endings:
+    """Lets requests wait for jobs to end. Use it on the event loop."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[asyncio.Event, str] = {}
+
+    async def wait(self, job_id: str, seconds: float) -> None:
+        event = asyncio.Event()
+        self._waiting[event] = job_id
+        try:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(event.wait(), seconds)
+        finally:
+            del self._waiting[event]
+
+    def announce(self, job_id: str | None) -> None:
+        """None releases everyone."""
+        for event, awaited in self._waiting.items():
+            if job_id in (None, awaited):
+                event.set()
+
+
+@dataclass
+class Service:
+    store: Store
+    dispatcher: Dispatcher
+    settings: Settings
+    token: str = field(repr=False)
+    endings: Endings = field(default_factory=Endings)
+    uploads: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(UPLOADS_AT_ONCE))
+    export_reports: OrderedDict[str, ExportReport] = field(default_factory=OrderedDict)
+    requests: Counter[tuple[str, str, int]] = field(default_factory=Counter)
+
+    def reader(self, job_id: str) -> JobReader:
+        return JobReader(self.store, self.store.get(job_id))
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+ServiceDep = Annotated[Service, Depends(_service)]

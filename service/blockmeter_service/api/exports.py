@@ -1,0 +1,107 @@
+"""Routes that stream a job's results in a file format."""
+
+import secrets
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Query
+from fastapi.responses import StreamingResponse
+
+from blockmeter_schemas.errors import InputError
+from blockmeter_schemas.formats.writing import FORMATS, ExportOptions, LeftOut, Syntax, export, join
+from blockmeter_schemas.jobs import EXPORT_ID_HEADER, PARTIAL_HEADER, ExportReport
+from blockmeter_service.api.context import Service, ServiceDep
+from blockmeter_service.api.results import Where
+from blockmeter_service.errors import ConflictError, NotFoundError
+from blockmeter_service.store.reading import JobReader
+
+REPORTS_KEPT = 1000
+SEND_BYTES = 256 * 1024  # each send costs a hop between threads
+
+router = APIRouter(prefix="/v1", tags=["exports"])
+
+
+async def _options(
+    format: Annotated[str, Query(json_schema_extra={"enum": list(FORMATS)})] = "jsonl",
+    blocks_per_file: Annotated[int | None, Query(ge=1, le=10**15)] = None,
+    asm: Syntax | None = None,
+    where: Where = None,
+    include_adapted: bool = False,
+) -> ExportOptions:
+    return ExportOptions(format, blocks_per_file, asm, where, include_adapted)
+
+
+Options = Annotated[ExportOptions, Depends(_options)]
+Partial = Annotated[bool, Query(description="Allow a job that has rows without results")]
+_FILE: dict[int | str, dict[str, Any]] = {200: {"content": {kind.media_type: {} for kind in FORMATS.values()}}}
+
+
+@router.get("/jobs/{job_id}/export", response_class=StreamingResponse, responses=_FILE)
+def export_job(service: ServiceDep, job_id: str, options: Options, partial: Partial = False) -> StreamingResponse:
+    """Streams the results in input order. A format that is a folder comes as a tar archive."""
+    reader, report = _exportable(service, job_id, partial), LeftOut()
+    return _stream(service, [reader], options, report, export(reader.all_lines, options, report, _disassemble))
+
+
+@router.get("/export", response_class=StreamingResponse, responses=_FILE)
+def export_joined(
+    service: ServiceDep, job: Annotated[list[str], Query(max_length=64)], options: Options, partial: Partial = False
+) -> StreamingResponse:
+    """Joins jobs into one table, with a row for each distinct block and a cycles column for each job."""
+    if len(set(job)) < len(job):
+        raise InputError("A job is named twice.")
+    readers, report = [_exportable(service, job_id, partial) for job_id in job], LeftOut()
+    body = join({reader.job.id: reader.all_lines for reader in readers}, options, report, _disassemble)
+    return _stream(service, readers, options, report, body)
+
+
+@router.get("/exports/{export_id}")
+async def get_export_report(service: ServiceDep, export_id: str) -> ExportReport:
+    """What an export left out, by the id in its `Blockmeter-Export-Id` header. Ask once its body has ended."""
+    if report := service.export_reports.get(export_id):
+        return report
+    raise NotFoundError("There is no report of that export: it has not ended, or the service has restarted since.")
+
+
+def _disassemble(code: bytes, syntax: Syntax) -> list[str]:
+    from blockmeter_workers.x86.text import disassemble  # slow to import, and seldom needed
+
+    return disassemble(code, syntax)
+
+
+def _exportable(service: Service, job_id: str, partial: bool) -> JobReader:
+    reader = service.reader(job_id)
+    job = reader.job
+    if job.finished < job.total and not partial:
+        raise ConflictError(
+            f"Job {job_id} is {job.state}, with results for {job.finished:,} of {job.total:,} rows; "
+            "to export only those, use --partial (partial=true)."
+        )
+    return reader
+
+
+def _stream(
+    service: Service, readers: list[JobReader], options: ExportOptions, report: LeftOut, body: Iterator[bytes]
+) -> StreamingResponse:
+    export_id, kind = secrets.token_hex(8), FORMATS[options.format]
+    finished, total = sum(reader.job.finished for reader in readers), sum(reader.job.total for reader in readers)
+    report.add("without a result, as the job did not finish", total - finished)
+    stem = (readers[0].job.id if len(readers) == 1 else "joined") + (".partial" if finished < total else "")
+    headers = {EXPORT_ID_HEADER: export_id, "Content-Disposition": f'attachment; filename="{stem}{kind.suffix}"'}
+    if finished < total:
+        headers[PARTIAL_HEADER] = f"{finished}/{total}"
+
+    def send() -> Iterator[bytes]:
+        gathered = bytearray()
+        for data in body:
+            gathered += data
+            if len(gathered) >= SEND_BYTES:
+                yield bytes(gathered)
+                gathered.clear()
+        notes = [f"It holds the rows that were timed on {report.cores} cores."] if report.cores else []
+        service.export_reports[export_id] = ExportReport(left_out=report.counts, notes=notes)
+        if len(service.export_reports) > REPORTS_KEPT:
+            service.export_reports.popitem(last=False)
+        yield bytes(gathered)
+
+    return StreamingResponse(send(), headers=headers, media_type=kind.media_type)

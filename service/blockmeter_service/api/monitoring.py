@@ -1,0 +1,31 @@
+"""Routes that show the workers and the service's own state."""
+
+import msgspec
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse
+
+from blockmeter_schemas.jobs import Worker
+from blockmeter_service.api.context import ServiceDep
+
+router = APIRouter(tags=["monitoring"])
+open_router = APIRouter(tags=["monitoring"])
+
+
+@router.get("/v1/workers")
+def list_workers(service: ServiceDep) -> list[Worker]:
+    reports = sorted(service.dispatcher.fleet.workers, key=lambda report: (report.host, report.core))
+    return [Worker.model_validate(msgspec.to_builtins(report)) for report in reports]
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+def metrics(service: ServiceDep) -> Response:
+    """In Prometheus's text format."""
+    from blockmeter_service.api.metrics import CONTENT_TYPE, render_metrics  # not needed to start
+
+    return Response(render_metrics(service), media_type=CONTENT_TYPE)
+
+
+@open_router.get("/healthz")
+async def health(service: ServiceDep) -> dict[str, str]:
+    """`ok`, or `paused` while a full disk or Redis holds up all work. Requests are served either way."""
+    return {"status": "paused" if service.dispatcher.pause else "ok"}

@@ -1,0 +1,46 @@
+"""A stored job as the API shows it."""
+
+from typing import get_args
+
+from blockmeter_schemas.jobs import Bin, Counts, Flags, Job, JobOptions
+from blockmeter_schemas.rows import FailureCode, Status
+from blockmeter_service.dispatch.dispatcher import Dispatcher
+from blockmeter_service.store.records import StoredJob
+from blockmeter_workers.queue.pieces import bin_low_edge
+
+
+def show_job(job: StoredJob, dispatcher: Dispatcher) -> Job:
+    tags, bins = job.tally.tags, job.tally.bins
+    hold = dispatcher.hold(job.id) if job.live else None
+    rate = _rate(job, dispatcher) if hold is None else 0
+    options = JobOptions.model_validate(job.options)
+    return Job(
+        id=job.id,
+        state=job.state,
+        name=options.name,
+        options=options,
+        counts=Counts(total=job.total, **{status: tags.get(status, 0) for status in get_args(Status)}),
+        failures={code: tags[code] for code in get_args(FailureCode) if code in tags},
+        flags=Flags.model_validate(tags),
+        histogram=[
+            Bin(low=bin_low_edge(index), high=bin_low_edge(index + 1), count=bins.get(index, 0))
+            for index in range(min(bins, default=0), max(bins, default=-1) + 1)
+        ],
+        cpu=job.cpu,
+        clock=job.clock,
+        blocks_per_second=round(rate, 1) if rate else None,
+        seconds_left=(round((job.total - job.finished) / rate, 1) if rate else None) if job.live else 0,
+        stall=hold.stall if hold else None,
+        message=hold.message if hold else job.message,
+        retry_of=job.retry_of,
+        created_at=job.created_at,
+        started_at=job.started_at,
+        ended_at=job.ended_at,
+    )
+
+
+def _rate(job: StoredJob, dispatcher: Dispatcher) -> float:
+    """Recent while the job runs, and over its whole run afterwards."""
+    if job.started_at and job.ended_at:
+        return job.finished / max((job.ended_at - job.started_at).total_seconds(), 1e-6)
+    return dispatcher.rate(job.id)

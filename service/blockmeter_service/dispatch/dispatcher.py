@@ -1,0 +1,206 @@
+"""The dispatcher's loop. Whatever goes wrong with Redis, the cure is one: empty the ledger and refill it from disk."""
+
+import threading
+import time
+from collections import Counter, defaultdict
+from contextlib import suppress
+
+import msgspec
+from kombu.exceptions import KombuError
+from redis.exceptions import RedisError
+from zstandard import ZstdError
+
+from blockmeter_service.dispatch.feed import Feed
+from blockmeter_service.dispatch.fleet import Fleet, Group, Hold
+from blockmeter_service.errors import DiskFullError, NotFoundError
+from blockmeter_service.store.jobs import Store
+from blockmeter_service.store.reading import JobReader
+from blockmeter_workers.queue.broker import make_app, wake
+from blockmeter_workers.queue.connection import connect
+from blockmeter_workers.queue.ledger import DispatcherLedger, LedgerTakenError, Parcel
+from blockmeter_workers.queue.logs import log
+from blockmeter_workers.queue.pieces import Finished, Piece, Stage
+from blockmeter_workers.queue.roster import Roster
+
+TICK_SECONDS = 0.5
+CHUNKS_PER_WORKER = 3  # one in hand, and enough behind it to ride out a slow sync
+WINDOW_BYTES, WINDOW_BYTES_PER_WORKER = 16 << 20, 256 << 10  # of input; annotations make it a few times larger
+REDIS_SHARE = 0.6  # of maxmemory: what is already offered must have room to grow into results
+COLLECT_MOST = 256
+BATCH_FROM, BATCH_SECONDS = 4, 0.02  # when results stream in, let them gather so that one sync covers many
+WORKER_GRACE_SECONDS = 2  # workers start and restart one by one; do not judge the fleet by the first
+
+DISK_FULL = Hold("disk_full", f"Paused. {DiskFullError()}")
+REDIS_FULL = Hold("redis_full", "Paused: Redis is near its maxmemory. Raise that, or free what else it holds.")
+REDIS_DOWN = Hold("redis_down", "Paused: the service cannot use its Redis. Work resumes by itself when it can.")
+REDIS_TAKEN = Hold("redis_down", "Paused: another service is using this Redis database. Give each its own.")
+
+_FINISHED = msgspec.msgpack.Decoder(Finished)
+
+
+class Dispatcher:
+    """`run` has a thread of its own. Other threads may call `hold`, `rate`, `nudge` and `stop`, and read the rest."""
+
+    def __init__(self, store: Store, redis_url: str) -> None:
+        self.fleet = Fleet([])
+        self.pause: Hold | None = None
+        self.events: Counter[str] = Counter()
+        self._store = store
+        self._celery = make_app(redis_url)
+        redis = connect(redis_url)
+        self._ledger = DispatcherLedger(redis, store.id)
+        self._roster = Roster(redis)
+        self._stopping = threading.Event()
+        self._feeds: dict[str, Feed] = {}
+        self._holds: dict[str, tuple[Hold, float]] = {}
+        self._unsaved: dict[str, list[tuple[Piece, Finished]]] = defaultdict(list)
+        self._revision = -1
+        self._fleet_at = self._sound_at = time.monotonic()
+
+    def hold(self, job_id: str) -> Hold | None:
+        hold, since = self._holds.get(job_id, (None, 0))
+        return self.pause or (hold if time.monotonic() - since > WORKER_GRACE_SECONDS else None)
+
+    def rate(self, job_id: str) -> float:
+        feed = self._feeds.get(job_id)
+        return feed.rate.per_second() if feed else 0
+
+    def nudge(self) -> None:
+        if self.pause is None:
+            with suppress(RedisError):
+                self._ledger.ring()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self.nudge()
+
+    def run(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                self._rebuild()
+                while not self._stopping.is_set():
+                    self._step()
+                    self._ledger.wait(TICK_SECONDS)
+                self._save(self._ledger.collect(COLLECT_MOST)[0])
+            except (RedisError, KombuError) as error:
+                self._on_redis_error(error)
+            except DiskFullError:  # while stopping; those rows run again
+                return
+
+    def _on_redis_error(self, error: Exception) -> None:
+        down_for = time.monotonic() - self._sound_at
+        if down_for > WORKER_GRACE_SECONDS:
+            full = "maxmemory" in str(error)
+            self._set_pause(REDIS_TAKEN if isinstance(error, LedgerTakenError) else REDIS_FULL if full else REDIS_DOWN)
+            self.fleet = Fleet([])
+        self._stopping.wait(min(0.01 + down_for / 4, TICK_SECONDS))
+
+    def _set_pause(self, pause: Hold | None) -> None:
+        if pause != self.pause:
+            log.warning(pause.message if pause else "resumed")
+        self.pause = pause
+
+    def _rebuild(self) -> None:
+        self._ledger.reset()
+        self._feeds, self._revision, self._fleet_at = {}, -1, 0
+        self._unsaved.clear()
+        self.events["rebuilds"] += 1
+        log.info("ledger rebuilt from disk")
+
+    def _step(self) -> None:
+        parcels, expired = self._ledger.collect(0 if self._unsaved else COLLECT_MOST)
+        self.events["expired_leases"] += expired
+        self._follow_store()
+        self._follow_fleet()
+        try:
+            self._save(parcels)
+            self._set_pause(self._offer())
+        except DiskFullError:
+            self._set_pause(DISK_FULL)
+        self._wake_workers()
+        self._sound_at = time.monotonic()
+        if BATCH_FROM <= len(parcels) < COLLECT_MOST:
+            time.sleep(BATCH_SECONDS)
+
+    def _follow_store(self) -> None:
+        if self._revision == self._store.revision:
+            return
+        self._revision = self._store.revision
+        live = self._store.live_ids()
+        for job_id in self._feeds.keys() - live:
+            self._ledger.drop(job_id)
+            del self._feeds[job_id]
+            self._holds.pop(job_id, None)
+        for job_id in live:
+            if job_id not in self._feeds:
+                with suppress(NotFoundError):
+                    self._feeds[job_id] = Feed(JobReader(self._store, self._store.get(job_id)))
+
+    def _follow_fleet(self) -> None:
+        if self._holds or not self.fleet.workers or time.monotonic() - self._fleet_at >= TICK_SECONDS:
+            self.fleet, self._fleet_at = Fleet(self._roster.alive()), time.monotonic()
+
+    def _save(self, parcels: list[Parcel]) -> None:
+        """On a full disk the results wait here, and no more are collected."""
+        for piece, payload in parcels:
+            self._unsaved[piece.job].append((piece, _FINISHED.decode(payload)))
+        for job_id, finished in list(self._unsaved.items()):
+            if feed := self._feeds.get(job_id):
+                try:
+                    self._store.archive(job_id, finished)
+                except NotFoundError:
+                    pass
+                except OSError as error:
+                    self._fail(job_id, error)
+                for piece, results in finished:
+                    feed.archived(piece)
+                    self.events.update(results.tally.tags)
+            del self._unsaved[job_id]
+
+    def _offer(self) -> Hold | None:
+        running = self._match_jobs()
+        used, most = self._ledger.memory()
+        in_flight = sum(feed.open_bytes for feed in self._feeds.values())
+        room = WINDOW_BYTES + WINDOW_BYTES_PER_WORKER * len(self.fleet.workers) - in_flight
+        if most and (room := min(room, int(most * REDIS_SHARE - used) // 4)) <= 0 and not in_flight:
+            return REDIS_FULL
+        jobs_in = Counter(group for _, group in running)
+        for feed, group in sorted(running, key=lambda match: match[0].open_chunks):
+            window = 2 + CHUNKS_PER_WORKER * group.annotators // jobs_in[group]
+            try:
+                parcels = feed.take(window, room)
+            except (OSError, NotFoundError, ZstdError) as error:
+                self._fail(feed.job.id, error)
+                continue
+            for first in range(0, len(parcels), COLLECT_MOST):  # Lua takes only so many arguments
+                self._ledger.offer(feed.job.id, group.kind, feed.options.run_options(), parcels[first:][:COLLECT_MOST])
+            room -= sum(len(payload) for _, payload in parcels)
+        return None
+
+    def _match_jobs(self) -> list[tuple[Feed, Group]]:
+        running = []
+        for job_id, feed in self._feeds.items():
+            feed.rate.add(0)
+            choice = self.fleet.choose(feed.options, feed.job.cpu, feed.job.clock)
+            if isinstance(choice, Hold):
+                if self._holds.get(job_id, (None,))[0] != choice:
+                    self._holds[job_id] = choice, time.monotonic()
+                feed.rate.restart()
+                continue
+            self._holds.pop(job_id, None)
+            with suppress(NotFoundError):
+                if feed.job.state == "queued":
+                    feed.job = self._store.start(job_id, choice.cpu, choice.clock)
+                running.append((feed, choice))
+        return running
+
+    def _fail(self, job_id: str, error: Exception) -> None:
+        with suppress(NotFoundError):
+            self._store.end(job_id, "failed", f"The job's files cannot be used: {error}")
+
+    def _wake_workers(self) -> None:
+        for group in self.fleet.groups if self._feeds else []:
+            able: dict[Stage, int] = {"benchmark": group.timers, "annotate": group.annotators}
+            for stage, workers in able.items():
+                for _ in range(self._ledger.demand(stage, group.kind, workers)):
+                    wake(self._celery, stage, group.kind)

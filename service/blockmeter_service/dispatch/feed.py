@@ -1,0 +1,70 @@
+"""The part of one job that is in the ledger."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import takewhile
+
+from blockmeter_schemas.jobs import JobOptions
+from blockmeter_service.store.reading import JobReader
+from blockmeter_service.store.records import Extent
+from blockmeter_workers.queue.ledger import Parcel
+from blockmeter_workers.queue.pieces import Piece, pack, unpack_rows
+from blockmeter_workers.queue.telemetry import Rate
+
+RATE_SECONDS = 20
+
+
+@dataclass
+class _OpenChunk:
+    rows_left: int
+    size_bytes: int
+
+
+class Feed:
+    """Starts from what is on disk, so a new feed over an empty ledger resumes a job exactly."""
+
+    def __init__(self, reader: JobReader) -> None:
+        self.job = reader.job
+        self.options = JobOptions.model_validate(reader.job.options)
+        self.rate = Rate(RATE_SECONDS)
+        self.open_bytes = 0
+        self._reader = reader
+        self._chunks = reader.chunks(reader.job.settled)
+        self._archived_ahead = reader.job.finished - reader.job.settled
+        self._open: dict[int, _OpenChunk] = {}
+
+    @property
+    def open_chunks(self) -> int:
+        return len(self._open)
+
+    def take(self, window: int, room_bytes: int) -> list[Parcel]:
+        """The next pieces, until `window` chunks are open or the room is used."""
+        parcels: list[Parcel] = []
+        while len(self._open) < window and room_bytes > 0 and (chunk := next(self._chunks, None)):
+            if missing := list(self._missing(chunk)):
+                opened = _OpenChunk(sum(piece.size for piece, _ in missing), chunk.length)
+                self._open[chunk.start] = opened
+                self.open_bytes += chunk.length
+                room_bytes -= chunk.length
+                parcels += missing
+        return parcels
+
+    def archived(self, piece: Piece) -> None:
+        self.rate.add(piece.size)
+        chunk = self._open[piece.chunk]
+        chunk.rows_left -= piece.size
+        if not chunk.rows_left:
+            self.open_bytes -= self._open.pop(piece.chunk).size_bytes
+
+    def _missing(self, chunk: Extent) -> Iterator[Parcel]:
+        data = self._reader.packed_rows(chunk)
+        start = max(chunk.start, self.job.settled)
+        archived = []
+        if self._archived_ahead:
+            archived = list(takewhile(lambda piece: piece.start < chunk.end, self._reader.pieces(start)))
+            self._archived_ahead -= sum(piece.size for piece in archived)
+        for gap_end, next_start in [*((piece.start, piece.end) for piece in archived), (chunk.end, chunk.end)]:
+            if size := gap_end - start:
+                payload = data if size == chunk.size else pack(unpack_rows(data)[start - chunk.start :][:size])
+                yield Piece.new(self.job.id, "annotate", chunk.start, start, size), payload
+            start = next_start

@@ -1,0 +1,33 @@
+"""Cuts rows into the chunks that workers claim."""
+
+from collections.abc import Iterable, Iterator
+
+import msgspec
+import zstandard
+
+from blockmeter_schemas.rows import Row
+
+# Chunks grow with the job, so that a small one is still shared out and a large one costs Redis little.
+FEWEST_ROWS = 32
+MOST_ROWS = 1000
+MOST_BYTES = 256 * 1024
+_ARRAY_16 = b"\xdc"  # MessagePack's mark for an array with a two-byte length
+
+
+def chunks_of(rows: Iterable[Row]) -> Iterator[tuple[int, bytes]]:
+    """Yields a count of rows, and what `pieces.pack` would make of them. Every count but the last is even."""
+    encode_into = msgspec.msgpack.Encoder().encode_into
+    compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
+    buffer = bytearray()
+    count = total = 0
+    wanted = FEWEST_ROWS
+    for row in rows:
+        encode_into(row, buffer, -1)
+        count += 1
+        if (count >= wanted or len(buffer) >= MOST_BYTES) and count % 2 == 0:
+            yield count, compress(_ARRAY_16 + count.to_bytes(2) + buffer)
+            buffer.clear()
+            total, count = total + count, 0
+            wanted = min(max(total // 8, FEWEST_ROWS), MOST_ROWS)
+    if count:
+        yield count, compress(_ARRAY_16 + count.to_bytes(2) + buffer)

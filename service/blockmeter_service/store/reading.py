@@ -1,0 +1,97 @@
+"""Reads a job's rows and results back."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import zstandard
+
+from blockmeter_schemas.rows import Result, Row
+from blockmeter_service.errors import NotFoundError
+from blockmeter_service.store.jobs import Store
+from blockmeter_service.store.records import Extent, StoredJob
+from blockmeter_workers.queue.pieces import unpack_exceptions, unpack_rows
+
+_PIECE = "start, size, offset, length, exceptions_length"
+_BATCH = 64  # no query stays open, as a server may resume a generator on any thread
+
+
+class JobReader:
+    """A job as it was when its record was read: results that come later are not seen."""
+
+    def __init__(self, store: Store, job: StoredJob) -> None:
+        self.job = job
+        self._store = store
+        self._query = store.catalog.query
+
+    def chunks(self, row: int) -> Iterator[Extent]:
+        """From the chunk that holds this row."""
+        return self._extents("SELECT start, size, offset, length FROM chunks WHERE job = ?", "chunks", row)
+
+    def pieces(self, row: int = 0, tag: str | None = None) -> Iterator[Extent]:
+        """From the piece that holds this row; with a tag, only those that have such a result."""
+        if tag is None:
+            extents = self._extents(f"SELECT {_PIECE} FROM pieces WHERE job = ?", "pieces", row)
+        else:
+            select = f"SELECT {_PIECE} FROM tags CROSS JOIN pieces USING (job, start) WHERE job = ? AND tag = ?"
+            extents = self._extents(select, "pieces", row, tag)
+        return (extent for extent in extents if extent.offset < self.job.results_bytes)
+
+    def packed_rows(self, chunk: Extent) -> bytes:
+        return self._read(self._store.rows_path(self.job.id), chunk.offset, chunk.length)
+
+    def lines(self, piece: Extent) -> bytes:
+        return zstandard.decompress(self._read(self._store.results_path(self.job.id), piece.offset, piece.length))
+
+    def exceptions(self, piece: Extent) -> list[tuple[int, bytes]]:
+        """The results that are not `ok`, each with its offset in the piece."""
+        path = self._store.results_path(self.job.id)
+        return unpack_exceptions(self._read(path, piece.offset + piece.length, piece.exceptions_length))
+
+    def all_lines(self) -> Iterator[bytes]:
+        """JSON Lines in input order. Raises rather than end early."""
+        seen = 0
+        for piece in self.pieces():
+            seen += piece.size
+            yield self.lines(piece)
+        if seen != self.job.finished:
+            raise self._gone()
+
+    def result(self, line: int) -> bytes:
+        select = f"SELECT {_PIECE} FROM pieces WHERE job = ? AND last_line >= ? ORDER BY last_line LIMIT 1"
+        start = b'{"line":%d,' % line
+        for found in self._query(select, self.job.number, line):
+            for text in self.lines(Extent(*found)).splitlines():
+                if text.startswith(start):
+                    return text
+        raise NotFoundError(f"Job {self.job.id} has no result for line {line}.")
+
+    def failed_rows(self) -> Iterator[Row]:
+        """As they were uploaded, with any annotation that they gave."""
+        for piece in self.pieces(tag="failed"):
+            chunk = next(self.chunks(piece.start), None)
+            if chunk is None:
+                raise self._gone()
+            rows = unpack_rows(self.packed_rows(chunk))
+            for offset, text in self.exceptions(piece):
+                if msgspec.json.decode(text, type=Result).status == "failed":
+                    yield rows[piece.start - chunk.start + offset]
+
+    def _extents(self, select: str, table: str, row: int, *parameters: object) -> Iterator[Extent]:
+        before = f"SELECT start FROM {table} WHERE job = ? AND start <= ? ORDER BY start DESC LIMIT 1"
+        start = next((found[0] for found in self._query(before, self.job.number, row)), row)
+        select += f" AND start >= ? ORDER BY start LIMIT {_BATCH}"
+        while batch := [Extent(*found) for found in self._query(select, self.job.number, *parameters, start)]:
+            yield from (extent for extent in batch if extent.end > row)
+            start = batch[-1].end
+
+    def _read(self, path: Path, offset: int, length: int) -> bytes:
+        try:
+            with path.open("rb", buffering=0) as file:
+                file.seek(offset)
+                return file.read(length)
+        except FileNotFoundError:
+            raise self._gone() from None
+
+    def _gone(self) -> NotFoundError:
+        return NotFoundError(f"The files of job {self.job.id} were deleted.")

@@ -1,0 +1,55 @@
+"""A worker process: `python -m blockmeter_workers.queue NAME CORE`, with BLOCKMETER_REDIS set."""
+
+import gc
+import logging
+import os
+import signal
+import sys
+import time
+
+from redis import Redis
+from redis.exceptions import RedisError
+
+from blockmeter_workers.queue.broker import make_app
+from blockmeter_workers.queue.connection import connect
+from blockmeter_workers.queue.logs import configure_logs, log
+from blockmeter_workers.queue.tasks import consume
+from blockmeter_workers.queue.worker import Worker
+
+
+def wait_for(redis: Redis) -> None:
+    pause = 0.01
+    while True:
+        try:
+            redis.ping()
+        except RedisError as error:
+            if 0.5 < pause < 1:
+                log.warning("waiting for Redis", extra={"reason": str(error)})
+            time.sleep(pause)
+            pause = min(pause * 2, 1)
+        else:
+            return
+
+
+def main(name: str, core: int) -> None:
+    configure_logs(name)
+    logging.getLogger("celery.worker").setLevel(logging.CRITICAL + 1)  # it calls a lost connection a crash
+    logging.getLogger("celery.app.trace").setLevel(logging.ERROR)
+    url = os.environ.pop("BLOCKMETER_REDIS")
+    os.sched_setaffinity(0, {core})
+    redis = connect(url)
+    wait_for(redis)
+    worker = Worker(redis, name, core)
+    gc.freeze()
+    try:
+        worker.join()
+    except RedisError as error:
+        worker.leave(f"Redis failed: {error}")
+    while not worker.stages:  # it stays only to say what is wrong
+        signal.pause()
+    consume(make_app(url), worker)
+    worker.leave("the connection to Redis ended")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]))

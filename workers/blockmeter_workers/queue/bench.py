@@ -1,0 +1,55 @@
+"""A worker's sandbox and clock, and whether they can be trusted."""
+
+from collections.abc import Callable
+from typing import Any
+
+from blockmeter_schemas.errors import MachineError
+from blockmeter_schemas.rows import ClockKind, Result
+from blockmeter_workers.annotation.search import annotate
+from blockmeter_workers.queue.ledger import Lease
+from blockmeter_workers.sandbox.process import Sandbox
+from blockmeter_workers.timing.meter import Meter
+
+SELF_TEST_TRIES = 3  # the other parts are starting at the same time, which may spoil one try
+
+
+class Bench:
+    """Use on the main thread only: the sandbox dies with the thread that started it."""
+
+    def __init__(self, shared_memory: str) -> None:
+        self.meter: Meter | None = None
+        self.problem: str | None = None
+        self._job: str | None = None
+        try:
+            self._sandbox = Sandbox(shared_memory)
+            self.meter = Meter(self._sandbox)
+            for _ in range(SELF_TEST_TRIES):
+                if (problem := self.meter.self_test()) is None:
+                    break
+            self.problem = problem
+        except MachineError as error:
+            self.meter, self.problem = None, str(error)
+
+    @property
+    def clock(self) -> ClockKind | None:
+        return self.meter.clock if self.meter else None
+
+    def run(self, lease: Lease, rows: list[Any], proceed: Callable[[], bool]) -> list[Result]:
+        assert self.meter is not None
+        if lease.piece.job != self._job:  # code that took over the child must never see another job
+            try:
+                self._sandbox.restart()
+            except OSError as error:
+                raise MachineError(f"Cannot start a sandbox: {error.strerror}.") from error
+            self._job = lease.piece.job
+        if lease.piece.stage == "annotate":
+            return annotate(self._sandbox, rows, lease.options, proceed)
+        return self.meter.measure(rows, lease.options, proceed)
+
+    def distrust(self) -> None:
+        """The next piece gets a new sandbox."""
+        self._job = None
+
+    def close(self) -> None:
+        if self.meter:
+            self._sandbox.close()

@@ -1,0 +1,55 @@
+"""One reading of a Redis URL, for the ledger and for Celery."""
+
+import socket
+from typing import Any
+
+from redis import Redis
+from redis.backoff import NoBackoff
+from redis.connection import parse_url
+from redis.exceptions import AuthenticationError, RedisError
+from redis.retry import Retry
+
+from blockmeter_schemas.errors import BlockmeterError, InputError
+
+OLDEST_REDIS = (6, 2)
+# A peer that vanishes without a word is noticed within seconds.
+SOCKET_OPTIONS: dict[str, Any] = {"socket_timeout": 5, "socket_connect_timeout": 3}
+KEEPALIVE: dict[str, Any] = {
+    "socket_keepalive": True,
+    "socket_keepalive_options": {socket.TCP_KEEPIDLE: 3, socket.TCP_KEEPINTVL: 1, socket.TCP_KEEPCNT: 3},
+}
+
+
+def url_parts(url: str) -> dict[str, Any]:
+    try:
+        parts: dict[str, Any] = parse_url(url)  # type: ignore[no-untyped-call]
+    except ValueError:  # its message may quote the password
+        raise InputError("The Redis URL must look like redis://:PASSWORD@HOST:6379/0, rediss://… or unix://…") from None
+    if url.startswith("rediss:"):
+        parts = {"ssl_cert_reqs": "required", "ssl_check_hostname": True} | parts
+    return parts
+
+
+def connect(url: str) -> Redis:
+    """A client that never repeats a command by itself: callers know what is safe to repeat."""
+    parts = url_parts(url)
+    tls = {name: value for name, value in parts.items() if name.startswith("ssl_")}
+    keepalive = {} if "path" in parts else KEEPALIVE
+    return Redis.from_url(url, protocol=2, retry=Retry(NoBackoff(), 0), **SOCKET_OPTIONS, **keepalive, **tls)
+
+
+def check_redis(url: str) -> None:
+    """Raises with the cause if this Redis cannot hold the ledger."""
+    parts = url_parts(url)
+    where = parts.get("path") or f"{parts.get('host', 'localhost')}:{parts.get('port', 6379)}"
+    try:
+        with connect(url) as redis:
+            info: Any = redis.info()
+    except AuthenticationError:
+        raise BlockmeterError(f"Redis at {where} refused the password in its URL, or needs one.") from None
+    except (RedisError, OSError, TypeError) as error:  # TypeError: an unknown option in the URL
+        raise BlockmeterError(f"Cannot use Redis at {where}: {str(error).rstrip('.')}.") from None
+    if tuple(map(int, str(info["redis_version"]).split(".")[:2])) < OLDEST_REDIS:
+        raise BlockmeterError(f"Redis at {where} is version {info['redis_version']}, and 6.2 or later is needed.")
+    if info["maxmemory"] and info["maxmemory_policy"] != "noeviction":
+        raise BlockmeterError(f"Redis at {where} may evict work: set its maxmemory-policy to noeviction.")

@@ -1,0 +1,114 @@
+"""What travels through Redis: runs of a job's rows, and their results."""
+
+import math
+import secrets
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, Self, cast
+
+import msgspec
+import zstandard
+from msgspec import Struct
+
+from blockmeter_schemas.formats.where import FLAGS
+from blockmeter_schemas.rows import Result, Row
+
+Stage = Literal["annotate", "benchmark", "finished"]
+BINS_PER_DOUBLING = 4
+
+_JSON = msgspec.json.Encoder()
+_ROWS = msgspec.msgpack.Decoder(list[Row])
+_RESULTS = msgspec.msgpack.Decoder(list[Result])
+
+
+class Piece(NamedTuple):
+    """Rows `start` to `start + size` of a job: a stored chunk, or a part of one that a worker handed back."""
+
+    job: str
+    stage: Stage  # what is to be done next
+    chunk: int  # the first row of the stored chunk
+    start: int
+    size: int
+    nonce: str  # keeps a piece apart from the same rows offered before the ledger was rebuilt
+
+    @property
+    def id(self) -> str:
+        return ":".join(map(str, self))
+
+    @classmethod
+    def parse(cls, piece_id: bytes) -> Self:
+        job, stage, chunk, start, size, nonce = piece_id.decode().split(":")
+        return cls(job, cast(Stage, stage), int(chunk), int(start), int(size), nonce)
+
+    @classmethod
+    def new(cls, job: str, stage: Stage, chunk: int, start: int, size: int) -> Self:
+        return cls(job, stage, chunk, start, size, secrets.token_hex(4))
+
+    def part(self, stage: Stage, offset: int, size: int) -> Self:
+        return self.new(self.job, stage, self.chunk, self.start + offset, size)
+
+
+class Tally(Struct):
+    """Counts of results. Workers make them, so that the service does no work for each row."""
+
+    tags: dict[str, int] = {}  # by status, failure code and flag
+    bins: dict[int, int] = {}  # by bin of cycles
+
+    @classmethod
+    def of(cls, results: Sequence[Result]) -> Self:
+        tags = Counter[str](result.status for result in results)
+        tags.update(result.error.code for result in results if result.error)
+        tags.update(flag for flag in FLAGS for result in results if getattr(result, flag))
+        bins = Counter(cycles_bin(result.cycles) for result in results if result.cycles and result.cycles > 0)
+        return cls(dict(tags), dict(bins))
+
+    def add(self, other: "Tally") -> None:
+        for tag, count in other.tags.items():
+            self.tags[tag] = self.tags.get(tag, 0) + count
+        for index, count in other.bins.items():
+            self.bins[index] = self.bins.get(index, 0) + count
+
+
+def cycles_bin(cycles: float) -> int:
+    """Bins are centred on the powers of two, where many blocks lie, so that noise does not cut a peak in half."""
+    return round(math.log2(cycles) * BINS_PER_DOUBLING)
+
+
+def bin_low_edge(index: int) -> float:
+    return math.pow(2, (index - 0.5) / BINS_PER_DOUBLING)
+
+
+class Finished(Struct, array_like=True):
+    """The results of one piece, ready for the archive."""
+
+    tally: Tally
+    last_line: int
+    lines: bytes  # compressed JSON Lines
+    # The rows that are not `ok`, again and with their offsets: finding rare rows then needs no scan of the rest.
+    exceptions: bytes
+
+    @classmethod
+    def of(cls, results: Sequence[Result]) -> Self:
+        exceptions = [(offset, _JSON.encode(result)) for offset, result in enumerate(results) if result.status != "ok"]
+        return cls(
+            tally=Tally.of(results),
+            last_line=results[-1].line,
+            lines=zstandard.compress(_JSON.encode_lines(results), 3),
+            exceptions=pack(exceptions) if exceptions else b"",
+        )
+
+
+def pack(records: Sequence[object]) -> bytes:
+    return zstandard.compress(msgspec.msgpack.encode(records), 1)
+
+
+def unpack_rows(data: bytes) -> list[Row]:
+    return _ROWS.decode(zstandard.decompress(data))
+
+
+def unpack_results(data: bytes) -> list[Result]:
+    return _RESULTS.decode(zstandard.decompress(data))
+
+
+def unpack_exceptions(data: bytes) -> list[tuple[int, bytes]]:
+    return msgspec.msgpack.decode(zstandard.decompress(data), type=list[tuple[int, bytes]]) if data else []
