@@ -18,3 +18,5 @@ class RunOptions(Struct, frozen=True):
     breakdown: bool = False
     annotate_only: bool = False
     target: Target | None = None
+    align: int = 0  # bytes from the start of a cache line to the start of the block
+    paired: bool = False  # rows 2k and 2k + 1 are a before and an after, to be timed in turn

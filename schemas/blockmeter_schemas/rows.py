@@ -26,6 +26,7 @@ FailureCode = Literal[
     "unstable",
     "crashed",
     "bad_annotation",
+    "bad_init",
 ]
 
 
@@ -43,6 +44,13 @@ class Memory(Struct, gc=False):
     period: int = 1  # a power of two, at most 512
 
 
+class LoopExit(Struct, gc=False):
+    """The register that decides how often a loop runs: each further turn adds `step` to its initial value."""
+
+    register: str
+    step: int
+
+
 class Annotation(Struct, gc=False):
     """An initial state with which a block runs `copies` times over."""
 
@@ -53,6 +61,8 @@ class Annotation(Struct, gc=False):
     copies: int = 0  # 0 when the annotation's source does not say
     code_address: int | None = None  # where the unchanged bytes must stand, if that matters
     rip_data: int | None = None  # where RIP-relative operands were pointed, if they were
+    loop_exit: LoopExit | None = None  # set when the block's own closing branch made the loop
+    frames: int | None = None  # set when pages share memory: each from the `frames`-th on is the same physical page
 
 
 class Row(Struct, gc=False, array_like=True):
@@ -71,6 +81,15 @@ class PrefixCost(Struct, gc=False):
     end: int  # bytes in the prefix
     instruction: str
     cycles: float | None  # None when the prefix cannot run alone
+
+
+class Ratio(Struct, gc=False):
+    """A block's cycles over those of the row before it, from samples taken in turn, with a 95% interval."""
+
+    value: float
+    low: float
+    high: float
+    same_state: bool  # whether one initial state served both
 
 
 class Result(Struct, gc=False):
@@ -93,5 +112,6 @@ class Result(Struct, gc=False):
     adaptation: str | None = None
     annotation: Annotation | None = None
     breakdown: list[PrefixCost] | None = None
+    ratio: Ratio | None = None
     error: Failure | None = None
     columns: dict[str, str] = {}

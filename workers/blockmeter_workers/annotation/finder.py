@@ -1,0 +1,105 @@
+"""Finds a state for one block, and changes the block only when there is none."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Hashable
+
+from blockmeter_workers.annotation.adaptation import adaptations
+from blockmeter_workers.annotation.goal import Goal
+from blockmeter_workers.annotation.steering import alternatives
+from blockmeter_workers.annotation.trial import Search, Trial, attempt
+from blockmeter_workers.annotation.values import FILLS, X87_FILL, first_registers, within_format
+from blockmeter_workers.sandbox.layout import MAX_PAGES, RIP_DATA
+from blockmeter_workers.sandbox.program import State
+from blockmeter_workers.x86.block import Block
+from blockmeter_workers.x86.facts import RIP_RELATIVE, X87_LOAD
+
+_SEPARATE_PAGES = 16  # more would not stay in the L1 cache
+_GROWTH_PAGES = 4  # beyond those of the first copies; a block that streams over them fills them whole
+_SHARED_FRAMES = 6  # under the ways of an L1 set, since a stride of one page puts every access in the same set
+_TLB_PAGES = 56
+_TRIALS, _TRIALS_WHEN_ADAPTED = 80, 12
+_MAX_CHANGES = 24
+
+
+def first_state(block: Block, goal: Goal) -> State:
+    registers = first_registers(block, narrow=goal.target not in (None, "exegesis"))
+    fill = FILLS[goal.target][0]
+    if block.traits & X87_LOAD:
+        fill = within_format(X87_FILL, goal.target) or fill
+    if goal.target:  # llvm-exegesis backs every page with the same memory
+        return State(registers, (), fill, MAX_PAGES, frames=1)
+    return State(registers, (), fill, _SEPARATE_PAGES, rip_data=RIP_DATA if block.traits & RIP_RELATIVE else None)
+
+
+def _key(state: State) -> Hashable:
+    return (*state.registers.values(), state.fill)
+
+
+def _constrained(state: State, goal: Goal) -> State:
+    return state._replace(registers=goal.constrain(state.registers)) if goal.constrain else state
+
+
+def _climb(block: Block, goal: Goal, state: State, budget: int) -> Search[Trial]:
+    """Try other states, and go on from each one that gets further."""
+    state = _constrained(state, goal)
+    best = yield from attempt(block, state, goal.body)
+    if best.fault is None:
+        return best
+    tried = {_key(state)}
+    narrow = goal.target not in (None, "exegesis")
+    candidates = alternatives(block, best, FILLS[goal.target], narrow)
+    while best.copies < goal.ample and len(tried) < budget and (candidate := next(candidates, None)):
+        state = _constrained(candidate, goal)
+        if _key(state) not in tried and within_format(state.fill, goal.target) == state.fill:
+            tried.add(_key(state))
+            trial = yield from attempt(block, state, goal.body)
+            if trial.progress > best.progress:
+                best, candidates = trial, alternatives(block, trial, FILLS[goal.target], narrow)
+    return best
+
+
+def _trimmed(trial: Trial, page_budget: int, floor: int) -> Trial:
+    """Give up the copies that touch pages past the budget, but keep `floor` of them."""
+    copies = trial.copies
+    if len(trial.pages) > page_budget:
+        copies = min(copies, max(floor, trial.touched_in[page_budget]))
+    kept = bisect_left(trial.touched_in, copies)
+    return trial._replace(copies=copies, pages=trial.pages[:kept], touched_in=trial.touched_in[:kept])
+
+
+def find_state(block: Block, goal: Goal, state: State, budget: int = _TRIALS) -> Search[Trial]:
+    """The best trial. It succeeded if it has `goal.least` copies."""
+    best = yield from _climb(block, goal, state, budget)
+    if goal.target or (best.fault is None and len(best.pages) <= _GROWTH_PAGES):
+        return best
+    if best.copies < goal.ample and best.fault and best.fault.code == "too_many_pages":
+        sharing = best.state._replace(page_limit=MAX_PAGES, frames=_SHARED_FRAMES)
+        enough = goal._replace(ample=goal.least)
+        shared = yield from _climb(block, enough, sharing, _TRIALS_WHEN_ADAPTED)
+        # Separate pages are truer, so they win while they give a body of a fair length.
+        if shared.progress > best.progress and best.copies < max(goal.least, goal.ample // 3):
+            return _trimmed(shared, _TLB_PAGES, goal.least)
+    return _trimmed(best, bisect_left(best.touched_in, 2) + _GROWTH_PAGES, goal.ample)
+
+
+def adapt(
+    block: Block, failed: Trial, goal_of: Callable[[Block], Goal]
+) -> Search[tuple[Block, Trial, list[str]] | None]:
+    """Mend one fault after another. Each change must take the block past the instruction that faulted."""
+    changes: list[str] = []
+    while failed.fault and len(changes) < _MAX_CHANGES:
+        for changed, change in adaptations(block, failed.fault):
+            goal = goal_of(changed)
+            fresh = first_state(changed, goal)
+            state = fresh._replace(registers={**fresh.registers, **failed.state.registers}, fill=failed.state.fill)
+            trial = yield from find_state(changed, goal, state, _TRIALS_WHEN_ADAPTED)
+            if trial.copies >= goal.least:
+                return changed, trial, [*changes, change]
+            place = (failed.fault.instruction or 0) + len(changed.instructions) - len(block.instructions)
+            if trial.fault and trial.fault.instruction != place and trial.progress > (failed.copies, place):
+                block, failed = changed, trial
+                changes.append(change)
+                break
+        else:
+            return None
+    return None

@@ -1,0 +1,44 @@
+"""Checks that a block runs in the state that its row gives."""
+
+from msgspec.structs import replace
+
+from blockmeter_schemas.rows import PAGE_SIZE, Annotation, Memory
+from blockmeter_workers.annotation.goal import Goal
+from blockmeter_workers.annotation.record import check, state_of
+from blockmeter_workers.annotation.trial import Search, attempt
+from blockmeter_workers.annotation.values import LINE
+from blockmeter_workers.sandbox.layout import RIP_DATA
+from blockmeter_workers.x86.block import Block, BlockError
+from blockmeter_workers.x86.facts import RIP_RELATIVE
+
+
+def _with_rip_data(block: Block, given: Annotation) -> Annotation:
+    """Our code does not stand where the annotation's author put it, so RIP-relative operands get data of their own."""
+    end = RIP_DATA + LINE * sum(bool(facts.traits & RIP_RELATIVE) for facts in block.instructions)
+    model = given.memory[0] if given.memory else Memory([], "0x0")
+    pages = list(range(RIP_DATA - RIP_DATA % PAGE_SIZE, end + PAGE_SIZE, PAGE_SIZE))
+    return replace(given, memory=[*given.memory, replace(model, pages=pages)], rip_data=RIP_DATA, code_address=None)
+
+
+def verify(block: Block, given: Annotation, goal: Goal) -> Search[Annotation]:
+    if block.traits & RIP_RELATIVE and given.rip_data is None and not goal.target:
+        given = _with_rip_data(block, given)
+    check(given)
+    copies = goal.body.copies if goal.target else min(goal.body.copies, max(2, given.copies or goal.body.copies))
+    body = goal.body._replace(copies=copies)
+    trial = yield from attempt(block, state_of(given), body)
+    if trial.fault and given.frames is None and len(given.memory) == 1:
+        # gematria backs every page with the same memory, and a state of its making may rely on that.
+        sharing = replace(given, frames=1)
+        again = yield from attempt(block, state_of(sharing), body)
+        if again.fault is None:
+            given, trial = sharing, again
+    if (fault := trial.fault) and trial.copies < goal.least:
+        if fault.code == "too_many_pages":
+            fault = fault._replace(reason=f"touches {fault.address:#x}, which is not mapped")
+        error = fault.error(block, trial.copies)
+        if fault.code in ("unsupported", "forbidden", "timeout", "crashed"):
+            raise error
+        raise BlockError("bad_annotation", f"The given annotation does not work: {error}")
+    # A state that is known to hold for more copies than were tried keeps its count.
+    return replace(given, copies=trial.copies if trial.fault else max(trial.copies, given.copies))

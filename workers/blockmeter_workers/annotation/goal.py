@@ -1,0 +1,54 @@
+"""What a state must achieve for one block under one job's options."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from blockmeter_schemas.options import RunOptions, Target
+from blockmeter_workers.sandbox.program import Body
+from blockmeter_workers.x86.block import Block, BlockError
+from blockmeter_workers.x86.dataflow import x87_stack
+from blockmeter_workers.x86.facts import SLOW, X87
+from blockmeter_workers.x86.loops import counter_for
+
+LONG_BODY = 1000  # instructions; with the short body it fits the smallest micro-op caches
+_LONG_BODY_BYTES = 16 << 10  # half of an instruction cache
+_LONG_LOOP = 4000  # a loop takes no room, and more turns hide the cost of leaving it
+_PORTABLE = 10_000  # gematria runs this many with no reset
+_AMPLE_BODY, _LEAST_BODY = 300, 48
+_FEWEST_COPIES, _SLOW_COPIES = 3, 8
+
+Registers = Mapping[str, int]
+
+
+class Goal(NamedTuple):
+    body: Body  # with as many copies as are worth having
+    ample: int  # copies with which the search may stop
+    least: int  # copies below which the result would say nothing about a steady state
+    target: Target | None
+    constrain: Callable[[Registers], Registers] | None = None
+
+
+def _copies(instructions: int, block: Block) -> int:
+    return -(-instructions // len(block.instructions))
+
+
+def goal_for(block: Block, options: RunOptions) -> Goal:
+    if options.target:
+        copies = _copies(_PORTABLE, block)
+        return Goal(Body(copies), copies, copies, options.target)
+    if options.mode == "loop":
+        counter = counter_for(block)
+        if counter is None:
+            raise BlockError("unsupported", "The block leaves no general or vector register free to count a loop.")
+        copies = max(_SLOW_COPIES, _copies(_LONG_LOOP, block))
+        # The counter runs too, without its branch, so that each copy sees the flags that it will see in the loop.
+        body = Body(copies, counter.step, registers={counter.register: copies, **counter.constants})
+    else:
+        room = _LONG_BODY_BYTES // len(block.code)
+        body = Body(max(2, min(room, max(_FEWEST_COPIES, _copies(LONG_BODY, block)))))
+    if block.traits & SLOW:
+        body = body._replace(copies=min(body.copies, _SLOW_COPIES))
+    least = min(body.copies, max(_FEWEST_COPIES, _copies(_LEAST_BODY, block)))
+    if block.traits & X87:
+        body = body._replace(copies=min(body.copies, x87_stack(block)[1] or body.copies))
+    return Goal(body, min(body.copies, max(least, _copies(_AMPLE_BODY, block))), least, None)

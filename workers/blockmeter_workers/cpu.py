@@ -1,0 +1,65 @@
+"""Facts about the processor that a core belongs to."""
+
+import platform
+import sys
+from functools import cache
+from pathlib import Path
+
+from blockmeter_schemas.errors import MachineError
+
+# Linux gives each kind of core in a hybrid processor a performance-monitoring unit of its own.
+_HYBRID_UNITS = {"cpu_core": "P-core", "cpu_atom": "E-core", "cpu_lowpower": "LP-core"}
+
+
+def require_linux_x86_64() -> None:
+    if sys.platform != "linux" or platform.machine() != "x86_64":
+        raise MachineError(f"Blocks run only on Linux x86-64, and this is {platform.system()} {platform.machine()}.")
+
+
+@cache
+def cpu_info(core: int) -> dict[str, str]:
+    """One core's entry in /proc/cpuinfo."""
+    for entry in Path("/proc/cpuinfo").read_text().split("\n\n"):
+        fields = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in entry.splitlines())}
+        if fields.get("processor") == str(core):
+            return fields
+    raise MachineError(f"This machine has no core {core}.")
+
+
+@cache
+def cpu_flags() -> frozenset[str]:
+    return frozenset(cpu_info(0)["flags"].split())
+
+
+def hybrid_unit(core: int) -> Path | None:
+    """The sysfs folder of this core's kind, on a processor with several kinds."""
+    for name in _HYBRID_UNITS:
+        unit = Path("/sys/devices", name)
+        if unit.exists():
+            for span in (unit / "cpus").read_text().strip().split(","):
+                first, _, last = span.partition("-")
+                if first and int(first) <= core <= int(last or first):
+                    return unit
+    return None
+
+
+def cpu_identity(core: int) -> str:
+    """Vendor, family, model, stepping and core type: a guest's model name may be just "AMD EPYC"."""
+    info = cpu_info(core)
+    parts = [info["vendor_id"], info["cpu family"], info["model"], info["stepping"]]
+    unit = hybrid_unit(core)
+    return "-".join([*parts, _HYBRID_UNITS[unit.name]] if unit else parts)
+
+
+def issue_width(core: int) -> int:
+    """Instructions that the core renames in a cycle when it has no busy sibling; a lower bound for unknown cores."""
+    info = cpu_info(core)
+    family, unit = int(info["cpu family"]), hybrid_unit(core)
+    if info["vendor_id"] == "AuthenticAMD":
+        return 8 if family >= 26 else 6 if family == 25 else 4 if family >= 23 else 2
+    if info["vendor_id"] == "GenuineIntel" and "avx2" in cpu_flags():
+        if unit and unit.name != "cpu_core":
+            return 5
+        # These flags arrived with Golden Cove and with Sunny Cove.
+        return 6 if unit or "avx512_fp16" in cpu_flags() else 5 if "avx512_vbmi2" in cpu_flags() else 4
+    return 2

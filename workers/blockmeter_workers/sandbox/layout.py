@@ -1,0 +1,71 @@
+"""The addresses and records that the harness and its parent agree on."""
+
+import struct
+from typing import NamedTuple
+
+from blockmeter_schemas.rows import PAGE_SIZE
+
+# The child's address space. Everything else is free for a block's pages.
+LOWEST_PAGE = 0x10000  # most distributions refuse to map below it
+USER_END = 0x7FFF_FFFF_F000
+HARNESS = 0x0A5A_0000_0000
+SCRATCH = HARNESS + 0x10_0000
+HARNESS_END = HARNESS + 0x100_0000
+# Out of RIP-relative reach of the harness, yet low enough that eight times a code address is still mappable.
+PROGRAM = 0x0A5C_4000_0000
+RIP_DATA = PROGRAM + 0x1000_0A00
+
+MAX_PAGES = 256
+MAX_SAMPLES = 64
+WARM_UP_SAMPLES = 2  # of one round each; the last one sets the number of rounds
+
+# The child's descriptors.
+COMMANDS_FD, SHARED_FD, DONE_FD, COUNTERS_FD = range(4)
+
+# The shared memory: the frames behind a block's pages, then the reports, then the programs.
+REPORTS_AT = MAX_PAGES * PAGE_SIZE
+PROGRAMS_AT = REPORTS_AT + (4 << 20)
+SHARED_SIZE = PROGRAMS_AT + (12 << 20)
+
+COMMAND = struct.Struct("<2Q")  # a program's offset and length; a length of zero ends the batch
+
+
+class Header(NamedTuple):
+    """The start of a program. The block can read it but not write it."""
+
+    short_entry: int
+    long_entry: int
+    samples: int  # with the warm-up; zero runs the long body once
+    sample_ticks: int
+    restore: int  # whether stores are undone between rounds
+    flags: int
+    mxcsr: int
+    fs: int
+    gs: int
+    last_frame: int  # pages past this one share its frame
+    page_limit: int
+    listed_pages: int  # PAGE_ENTRY records that follow the header
+    # What a page that is mapped on a fault holds.
+    fill_value: int
+    fill_step: int
+    fill_mask: int
+
+
+HEADER = struct.Struct(f"<{len(Header._fields)}Q")
+PAGE_ENTRY = struct.Struct("<4Q")  # address, then value, step and mask of its fill
+
+# A report is these words, the registers at a fault, the pages mapped with the instruction that touched each, and stamps.
+REPORT_FIELDS = ("signal", "signal_code", "fault_address", "fault_rip", "page_count", "rounds")
+REGISTERS_AT = len(REPORT_FIELDS)
+PAGES_AT = REGISTERS_AT + 16
+STAMPS_AT = PAGES_AT + 2 * MAX_PAGES
+STAMPS_PER_SAMPLE = 6  # around: nothing, the chain, the wide probe, the short body, the long body
+
+CHAIN_LENGTH = 800  # multiplications
+WIDE_LENGTH = 2016  # instructions
+
+
+def is_mappable(address: int) -> bool:
+    """Whether a block may have a page here."""
+    ours = HARNESS <= address < HARNESS_END or PROGRAM <= address < PROGRAM + SHARED_SIZE
+    return LOWEST_PAGE <= address < USER_END and not ours

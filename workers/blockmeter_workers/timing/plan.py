@@ -1,0 +1,50 @@
+"""The short and the long body that time one annotated block."""
+
+from typing import NamedTuple
+
+from blockmeter_schemas.options import RunOptions
+from blockmeter_schemas.rows import Annotation, Result
+from blockmeter_workers.annotation.goal import goal_for
+from blockmeter_workers.annotation.record import state_of
+from blockmeter_workers.sandbox.program import Body, Program, build
+from blockmeter_workers.x86.block import Block, decode_hex
+from blockmeter_workers.x86.loops import branch_back, counter_for
+
+_SHORT_FRACTION = 5
+
+
+class Plan(NamedTuple):
+    block: Block
+    program: Program
+    extra_copies: int  # of the long body over the short
+
+
+def _own_loop(annotation: Annotation, turns: int) -> Body:
+    assert annotation.loop_exit
+    register, step = annotation.loop_exit.register, annotation.loop_exit.step
+    value = int(annotation.registers[register], 16) + step * (turns - annotation.copies)
+    return Body(1, registers={register: value % (1 << 64)})
+
+
+def _counted_loop(block: Block, turns: int) -> Body:
+    counter = counter_for(block)
+    assert counter
+    closing = counter.step + branch_back("jnz", len(block.code) + len(counter.step))
+    return Body(1, closing, registers={counter.register: turns, **counter.constants})
+
+
+def plan_for(result: Result, options: RunOptions, samples: int, sample_ticks: int) -> Plan:
+    annotation = result.annotation
+    assert annotation
+    block = decode_hex(result.ran_hex or result.hex)
+    # A state holds for any fewer copies than it was found for.
+    long = annotation.copies if annotation.loop_exit else min(annotation.copies, goal_for(block, options).body.copies)
+    counts = max(1, long // _SHORT_FRACTION), long
+    if annotation.loop_exit:
+        bodies = [_own_loop(annotation, turns) for turns in counts]
+    elif options.mode == "loop":
+        bodies = [_counted_loop(block, turns) for turns in counts]
+    else:
+        bodies = [Body(copies) for copies in counts]
+    program = build(block, state_of(annotation), bodies, samples, sample_ticks, options.align)
+    return Plan(block, program, long - counts[0])

@@ -1,0 +1,84 @@
+"""Which of a block's inputs reach its addresses and operands."""
+
+from blockmeter_workers.x86.block import Block
+from blockmeter_workers.x86.facts import (
+    CODE_ADDRESS,
+    FIRST_X87,
+    FLAGS,
+    LOADS,
+    MEMORY,
+    NO_SOURCE,
+    RIP_RELATIVE,
+    STORES,
+    X87_STACK,
+    bits,
+    decoded,
+)
+
+_SOURCES = CODE_ADDRESS + 1
+_X87_REGISTERS = 8
+
+
+def _follow(block: Block, origins: list[int], stop: int | None = None) -> int:
+    """Carry `origins` through the block, and return those that were used as a pointer."""
+    pointers = 0
+    for facts in block.instructions[:stop]:
+        for base in facts.bases:
+            if origins[base] >= 0:
+                pointers |= 1 << origins[base]
+        if facts.target >= 0:
+            origins[facts.target] = origins[facts.source] if facts.source >= 0 else NO_SOURCE
+    return pointers
+
+
+def pointer_inputs(block: Block) -> int:
+    """The inputs that become the base of an address in the first two copies."""
+    origins = list(range(_SOURCES))
+    return _follow(block, origins) | _follow(block, origins)
+
+
+def origin_of(block: Block, index: int, register: int, first_copy: bool) -> int:
+    """The input that a register's value most plainly comes from, just before an instruction."""
+    origins = list(range(_SOURCES))
+    if not first_copy:
+        _follow(block, origins)
+    _follow(block, origins, index)
+    return origins[register]
+
+
+def inputs_behind(block: Block, index: int, registers: int) -> int:
+    """Every input that can bear on these registers just before an instruction, in any copy."""
+    wanted, found = registers, 0
+    preceding = block.instructions[:index]
+    while True:
+        for facts in reversed(preceding):
+            writes = facts.writes
+            if wanted >> FLAGS & 1 and decoded(facts.code).rflags_modified:
+                writes |= 1 << FLAGS
+            stored = wanted >> MEMORY & 1 and facts.traits & STORES
+            if wanted & writes or stored:
+                wanted = wanted & ~writes | facts.reads | (1 << MEMORY if facts.traits & LOADS else 0)
+                wanted |= 1 << CODE_ADDRESS if facts.traits & RIP_RELATIVE else 0
+        if preceding is block.instructions and not wanted & ~found:
+            return found
+        found |= wanted
+        preceding = block.instructions
+
+
+def x87_use(block: Block) -> tuple[int, int, int]:
+    """Stack entries that one copy needs at its start, the most that it adds, and how many it leaves added."""
+    needed = peak = level = 0
+    for facts in block.instructions:
+        for bit in bits(facts.reads & X87_STACK):
+            needed = max(needed, bit - FIRST_X87 + 1 - level)
+        level += facts.x87_pushes
+        peak, needed = max(peak, level), max(needed, -level)
+    return needed, peak, level
+
+
+def x87_stack(block: Block) -> tuple[int, int | None]:
+    """How many entries to start with, and for how many copies the stack then lasts (None: for ever)."""
+    needed, peak, growth = x87_use(block)
+    spare = max(0, _X87_REGISTERS - needed - peak)
+    depth = min(_X87_REGISTERS, needed + spare if growth < 0 else needed)
+    return depth, 1 + spare // abs(growth) if growth else None
