@@ -1,0 +1,3 @@
+from blockmeter.cli import main
+
+main()

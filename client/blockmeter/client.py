@@ -1,0 +1,199 @@
+"""Jobs on a running service."""
+
+import os
+import sys
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from typing import IO, Any, Self
+from urllib.parse import quote
+
+import msgspec
+from pydantic import TypeAdapter
+
+from blockmeter import upload
+from blockmeter.connection import Connection
+from blockmeter.destination import Destination, StrPath, format_of
+from blockmeter.errors import ServiceError
+from blockmeter_schemas.errors import InputError
+from blockmeter_schemas.formats.spelling import parse_count
+from blockmeter_schemas.formats.writing import ExportOptions, Syntax, check_options
+from blockmeter_schemas.jobs import EXPORT_ID_HEADER, ExportReport, Job, ResultPage, Worker
+from blockmeter_schemas.options import Target
+from blockmeter_schemas.rows import FailureCode, Mode, Result, Status
+
+DEFAULT_SERVER = "http://127.0.0.1:8642"
+DEFAULT_RETRY_SECONDS = 120.0
+LONG_POLL_SECONDS = 20.0
+PROGRESS_SECONDS = 0.25
+PAGE_ROWS = 1000
+
+JobRef = Job | str
+
+
+class Client:
+    """A connection to a service. Every call is repeated, safely, for `retry_seconds` while the service is away."""
+
+    def __init__(
+        self, url: str | None = None, token: str | None = None, *, retry_seconds: float = DEFAULT_RETRY_SECONDS
+    ) -> None:
+        """`url` defaults to BLOCKMETER_SERVER, then to this machine, and `token` to BLOCKMETER_TOKEN."""
+        url = url or os.environ.get("BLOCKMETER_SERVER") or DEFAULT_SERVER
+        self._connection = Connection(url, token or os.environ.get("BLOCKMETER_TOKEN"), retry_seconds)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def ping(self) -> None:
+        """Return once the service answers."""
+        self._connection.request("GET", "/healthz")
+
+    def submit(
+        self,
+        blocks: upload.Blocks,
+        *,
+        name: str | None = None,
+        mode: Mode | None = None,
+        precision: float | None = None,
+        breakdown: bool = False,
+        cpu: str | None = None,
+        hex_column: str | int | None = None,
+        skip: int | str | None = None,
+        limit: int | str | None = None,
+        annotate_only: bool = False,
+        target: Target | None = None,
+        idempotency_key: str | None = None,
+    ) -> Job:
+        """Start a job from a path, an open file, or any iterable of hex, bytes or mappings with a `hex` key."""
+        with upload.opened(blocks) as source:
+            query = {
+                "name": name or source.name,
+                "mode": mode,
+                "precision": precision,
+                "breakdown": breakdown,
+                "cpu": cpu,
+                "hex_column": hex_column,
+                "skip": parse_count(skip) if isinstance(skip, str) else skip,
+                "limit": parse_count(limit) if isinstance(limit, str) else limit,
+                "annotate_only": annotate_only,
+                "target": target,
+            }
+            headers = _once(idempotency_key) | {"Content-Type": "application/octet-stream"}
+            if sys.platform == "linux":  # which can still read an answer after the other side has hung up
+                headers["Connection"] = "close"  # so that a refusal, or reaching `limit`, ends a long upload
+            return self._job("POST", "/v1/jobs", query, content=source.body, headers=headers)
+
+    def job(self, job: JobRef) -> Job:
+        return self._job("GET", _path(job))
+
+    def jobs(self) -> Iterator[Job]:
+        """Yield every job, newest first."""
+        decode = TypeAdapter(list[Job]).validate_json
+        before = None
+        while page := decode(self._connection.request("GET", "/v1/jobs", {"before": before})):
+            yield from page
+            before = page[-1].id
+
+    def workers(self) -> list[Worker]:
+        return TypeAdapter(list[Worker]).validate_json(self._connection.request("GET", "/v1/workers"))
+
+    def wait(
+        self, job: JobRef, *, progress: Callable[[Job], object] | None = None, timeout: float | None = None
+    ) -> Job:
+        """Return the job once it is done, cancelled or failed. Raise TimeoutError after `timeout` seconds."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        while True:
+            hold = min(PROGRESS_SECONDS if progress else LONG_POLL_SECONDS, max(0, deadline - time.monotonic()))
+            job = self._job("GET", _path(job), {"wait": round(hold, 3)})
+            if progress:
+                progress(job)
+            if job.ended:
+                return job
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"Job {job.id} is still {job.state} after {timeout} seconds.")
+
+    def results(
+        self, job: JobRef, *, status: Status | None = None, code: FailureCode | None = None
+    ) -> Iterator[Result]:
+        """Yield results in input order, a page at a time, following a running job to its end."""
+        cursor: int | None = 0
+        while cursor is not None:
+            query = {"cursor": cursor, "limit": PAGE_ROWS, "status": status, "code": code}
+            page = ResultPage.model_validate_json(self._connection.request("GET", _path(job, "/results"), query))
+            yield from page.records()
+            cursor = page.next_cursor
+            if cursor is not None and page.caught_up:
+                self._job("GET", _path(job), {"wait": PROGRESS_SECONDS})
+
+    def export(
+        self,
+        jobs: JobRef | Sequence[JobRef],
+        output: StrPath | IO[bytes],
+        *,
+        format: str | None = None,
+        asm: Syntax | None = None,
+        where: str | None = None,
+        blocks_per_file: int | None = None,
+        include_adapted: bool = False,
+        partial: bool = False,
+    ) -> ExportReport:
+        """Write a job's results, or a table that joins several jobs. A path appears only when it is complete."""
+        format = format or (format_of(output) if isinstance(output, str | os.PathLike) else "jsonl")
+        options = ExportOptions(format, blocks_per_file, asm, where, include_adapted)
+        check_options(options)
+        destination = Destination(output, format)
+        ids = [_id(job) for job in ([jobs] if isinstance(jobs, Job | str) else jobs)]
+        path, query = (_path(ids[0], "/export"), {}) if len(ids) == 1 else ("/v1/export", {"job": ids})
+        query = query | msgspec.structs.asdict(options) | {"partial": partial}
+
+        def attempt() -> ExportReport:
+            with self._connection.stream("GET", path, query) as response:
+                destination.write(response.iter_bytes())
+            try:
+                report = self._connection.request("GET", f"/v1/exports/{response.headers[EXPORT_ID_HEADER]}")
+            except ServiceError as error:  # a restart loses the report, and only a new export makes another
+                raise ServiceError(str(error), 503) from None
+            return ExportReport.model_validate_json(report)
+
+        return self._connection.patiently(attempt, lambda: destination.can_start_over)
+
+    def cancel(self, job: JobRef) -> Job:
+        """Stop a job, keeping its results so far."""
+        return self._job("POST", _path(job, "/cancel"))
+
+    def retry(self, job: JobRef) -> Job:
+        """Start a new job over the failed rows of one that has ended."""
+        return self._job("POST", _path(job, "/retry"), headers=_once(None))
+
+    def delete(self, job: JobRef) -> None:
+        """Remove a job with its input and its results."""
+        self.job(job)
+        try:
+            self._connection.request("DELETE", _path(job))
+        except ServiceError as error:
+            if error.status != 404:  # it was there a moment ago, so an attempt whose answer was lost removed it
+                raise
+
+    def _job(self, method: str, path: str, query: dict[str, Any] | None = None, **extra: Any) -> Job:
+        return Job.model_validate_json(self._connection.request(method, path, query, **extra))
+
+
+def _id(job: JobRef) -> str:
+    text = job if isinstance(job, str) else job.id
+    if not text.strip(".") or not text.isprintable():
+        raise InputError(f"{text[:40]!r} is not a job's id.")
+    return text
+
+
+def _path(job: JobRef, ending: str = "") -> str:
+    return f"/v1/jobs/{quote(_id(job), safe='')}{ending}"
+
+
+def _once(key: str | None) -> dict[str, str]:
+    return {"Idempotency-Key": quote(key) if key else uuid.uuid4().hex}

@@ -1,0 +1,108 @@
+"""HTTP with a service: the token, refusals as exceptions, and patience while it restarts."""
+
+import ssl
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import httpx
+
+from blockmeter.errors import ServiceError, UnreachableError
+from blockmeter_schemas.errors import InputError
+
+LONGEST_PAUSE = 1.0
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_RESTARTING = (502, 503, 504)
+_CUT_OFF = (httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError)
+
+Answer = TypeVar("Answer")
+
+
+class Connection:
+    def __init__(self, url: str, token: str | None, retry_seconds: float) -> None:
+        address = _address(url)
+        self.url = str(address.copy_with(userinfo=b"")).rstrip("/")
+        self.retry_seconds = retry_seconds
+        token = (token or "").strip()
+        if not (token.isascii() and token.isprintable()):
+            raise InputError("The token has characters that cannot stand in an HTTP header.")
+        self._http = httpx.Client(
+            base_url=self.url,
+            headers={"Authorization": f"Bearer {token}"} if token else {},
+            timeout=httpx.Timeout(120, connect=5),
+            # A proxy named in the environment must not see a local service's token.
+            trust_env=address.scheme == "https" or address.host not in _LOOPBACK,
+            # Plain HTTP needs no certificates, which are slow to load; redirects are never followed.
+            verify=address.scheme == "https",
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def request(self, method: str, path: str, query: Mapping[str, Any] | None = None, **extra: Any) -> bytes:
+        """Only for requests that are safe to repeat."""
+
+        def attempt() -> bytes:
+            with self.stream(method, path, query, **extra) as response:
+                return response.read()
+
+        return self.patiently(attempt)
+
+    @contextmanager
+    def stream(
+        self, method: str, path: str, query: Mapping[str, Any] | None = None, **extra: Any
+    ) -> Iterator[httpx.Response]:
+        params = {name: value for name, value in (query or {}).items() if value is not None}
+        with self._http.stream(method, path, params=params, **extra) as response:
+            if not response.is_success:
+                response.read()
+                raise ServiceError(self._refusal(response), response.status_code)
+            yield response
+
+    def patiently(self, attempt: Callable[[], Answer], may_repeat: Callable[[], bool] = lambda: True) -> Answer:
+        deadline = None
+        pause = 0.05
+        while True:
+            started = time.monotonic()
+            try:
+                return attempt()
+            except (httpx.TransportError, ServiceError) as error:
+                # A long transfer that is cut off was being served, so this is a new outage.
+                now = time.monotonic()
+                if deadline is None or (isinstance(error, _CUT_OFF) and now - started > self.retry_seconds):
+                    deadline = now + self.retry_seconds
+                if not (_may_pass(error) and may_repeat() and now < deadline):
+                    if isinstance(error, ServiceError):
+                        raise
+                    cause = str(error).rstrip(".") or type(error).__name__
+                    raise UnreachableError(f"Cannot reach a blockmeter service at {self.url}: {cause}.") from error
+            time.sleep(pause)
+            pause = min(2 * pause, LONGEST_PAUSE)
+
+    def _refusal(self, response: httpx.Response) -> str:
+        if response.status_code == httpx.codes.UNAUTHORIZED:
+            problem = "refused the token" if "Authorization" in self._http.headers else "needs a token"
+            return f"The service at {self.url} {problem}; set BLOCKMETER_TOKEN to the one that it uses."
+        try:
+            return str(response.json()["detail"])
+        except (ValueError, KeyError, TypeError):
+            return f"The server at {self.url} answered {response.status_code} {response.reason_phrase}."
+
+
+def _address(url: str) -> httpx.URL:
+    try:
+        address = httpx.URL(url if "://" in url else f"http://{url}")
+        if address.scheme in ("http", "https") and address.host and (address.port or 0) < 2**16:
+            return address.copy_with(query=None, fragment=None)
+    except httpx.InvalidURL:
+        pass
+    raise InputError("The server's address must look like http://HOST:PORT or https://HOST.")
+
+
+def _may_pass(error: BaseException | None) -> bool:
+    if isinstance(error, ServiceError):
+        return error.status in _RESTARTING
+    while error is not None and not isinstance(error, ssl.SSLCertVerificationError):
+        error = error.__cause__ or error.__context__
+    return error is None

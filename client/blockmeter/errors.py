@@ -1,0 +1,15 @@
+"""What a call to a service can raise."""
+
+from blockmeter_schemas.errors import BlockmeterError
+
+
+class ServiceError(BlockmeterError):
+    """The service refused a request, and the message says why."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class UnreachableError(BlockmeterError):
+    """The service did not answer, however often it was asked."""
