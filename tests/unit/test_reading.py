@@ -215,7 +215,7 @@ def test_a_gematria_block_gives_its_state():
     }
     older = {key: value for key, value in block.items() if key != "RegisterDefinitions"}
     spoilt = [
-        {"MemoryMappings": [{"Address": 86017, "Value": "MEM"}]},
+        {"MemoryMappings": [{"Address": -4096, "Value": "MEM"}]},
         {"MemoryDefinitions": []},
         {"MemoryDefinitions": [{"Name": "MEM", "Size": 2**60, "Value": 0}]},
         {"RegisterDefinitions": [{"Register": 54, "Value": 0}]},
@@ -232,9 +232,9 @@ def test_a_gematria_block_gives_its_state():
     "annotation",
     [
         [],
-        {"registers": {"RAX": "12"}, "memory": []},
+        {"registers": {"RAX": 12}, "memory": []},
         {"registers": {}, "memory": [{"pages": [86016, 86016], "value": "0x0"}]},
-        {"registers": {}, "memory": [{"pages": [86016], "value": "0x0", "period": 3}]},
+        {"registers": {}, "memory": [{"pages": [86016], "value": "0x0", "step": 2**64}]},
         {"registers": {}, "memory": [], "copies": 2**70},
     ],
 )

@@ -18,7 +18,11 @@ from blockmeter_schemas.rows import Annotation, Failure, Memory, Result
 from blockmeter_workers.x86.text import disassemble
 
 STATE = Annotation(
-    {"RCX": "0x15000", "RSI": "0xfffffffffffffff0"}, [Memory([0x15000, 0x17000], "0x2000000020000")], "RAX", 10_000
+    {"RCX": "0x15000", "RSI": "0xfffffffffffffff0"},
+    [Memory([0x15000, 0x17000], "0x2000000020000")],
+    "RAX",
+    10_000,
+    frames=1,
 )
 RESULTS = [
     Result(1, "4801d8", "ok", 1.0, cpu="zen", annotation=STATE, columns={"name": "add"}),
@@ -170,13 +174,28 @@ def test_gematria_writes_no_empty_file_and_no_block_twice(each, sizes):
 
 
 def test_gematria_gets_signed_registers_and_a_32_bit_fill_for_each_page():
-    (block,) = json.loads(files(write([annotated(loop_register=None)], "gematria")[0])["0.json"])
+    (block,) = json.loads(files(write([annotated(loop_register=None, frames=None)], "gematria")[0])["0.json"])
     assert block == {
         "Hex": "3b31",
         "RegisterDefinitions": [{"Register": "RCX", "Value": 0x15000}, {"Register": "RSI", "Value": -16}],
         "MemoryDefinitions": [{"Name": name, "Size": 4096, "Value": 0x20000} for name in ("MEM32", "MEM32_1")],
         "MemoryMappings": [{"Address": 0x15000, "Value": "MEM32"}, {"Address": 0x17000, "Value": "MEM32_1"}],
     }
+
+
+@pytest.mark.parametrize(("frames", "names"), [(None, "012"), (2, "011"), (1, "000")])
+def test_pages_share_a_definition_only_where_they_shared_memory(frames, names):
+    result = annotated(memory=[Memory([0x15000, 0x16000, 0x17000], "0x0")], frames=frames)
+    data = files(write([result], "gematria")[0])["0.json"]
+    assert "".join(page["Value"].partition("_")[2] or "0" for page in json.loads(data)[0]["MemoryMappings"]) == names
+    assert read(data)[0].annotation.frames == frames
+
+
+def test_a_snippet_gives_a_value_to_every_register_that_it_names():
+    result = annotated("4531ed660fefc1", registers={"YMM1": "0x1"})  # xor r13d, r13d; pxor xmm0, xmm1
+    lines = files(write([result], "exegesis")[0])["0.test"].decode().splitlines()
+    names = [line.split()[2] for line in lines if "DEFREG" in line]
+    assert sorted(names) == ["DF", "EFLAGS", "FPCW", "MXCSR", "R13", "XMM0", "YMM1"]
 
 
 def test_a_snippet():

@@ -13,6 +13,15 @@ _DIGITS = {"XMM": 32, "YMM": 64, "ZMM": 128, "ST": 20, "MXCSR": 8, "FPCW": 4, "D
 # LLVM refuses an instruction that reads a register with no value, and many read these without naming them.
 _IMPLICIT = {"EFLAGS": "0x202", "MXCSR": "0x1f80", "FPCW": "0x37f"}
 _DIRECTION_BIT = 10
+_OPERAND = re.compile(r"%(\w+)")
+# The register of which each name is a part.
+_WHOLE = {
+    **{part: f"R{x}X" for x in "ABCD" for part in (f"R{x}X", f"E{x}X", f"{x}X", f"{x}L", f"{x}H")},
+    **{part: f"R{x}" for x in ("SI", "DI", "BP", "SP") for part in (f"R{x}", f"E{x}", x, f"{x}L")},
+    **{f"R{number}{width}": f"R{number}" for number in range(8, 16) for width in ("", "D", "W", "B")},
+    **{f"{width}MM{number}": f"ZMM{number}" for number in range(32) for width in "XYZ"},
+    **{f"{kind}{number}": f"{kind}{number}" for number in range(8) for kind in ("K", "MM")},
+}
 # On an instruction's own line these are only a note to the encoder, which llvm-exegesis drops.
 _PREFIX = re.compile(r"\b(lock|rep|repe|repne|xacquire|xrelease) ")
 
@@ -31,8 +40,8 @@ def _obstacle(annotation: Annotation) -> str | None:
 
 
 def snippet(block: Portable, instructions: list[str]) -> str:
-    directives = [f"DEFREG {name} {value}" for name, value in _registers(block.annotation)]
-    for name, memory, pages in definitions(block, "MEM"):
+    directives = [f"DEFREG {name} {value}" for name, value in _registers(block.annotation, instructions)]
+    for name, memory, pages in definitions(block.annotation, "MEM"):
         directives.append(f"MEM-DEF {name} {PAGE_SIZE} {_pattern(memory)}")
         directives += [f"MEM-MAP {name} {page}" for page in pages]
     directives.append(f"LOOP-REGISTER {block.annotation.loop_register}")
@@ -42,8 +51,17 @@ def snippet(block: Portable, instructions: list[str]) -> str:
     return "\n".join([*lines, *(_PREFIX.sub("\\1\n", line) for line in instructions), ""])
 
 
-def _registers(annotation: Annotation) -> Iterator[tuple[str, str]]:
-    values = {name: int(value, 16) for name, value in (_IMPLICIT | annotation.registers).items()}
+def _unset(annotation: Annotation, instructions: list[str]) -> list[str]:
+    """Registers that are named but have no value. To LLVM, `xor %eax, %eax` and `nop (%rax)` read theirs."""
+    named = {_WHOLE[name]: name for name in _OPERAND.findall(" ".join(instructions).upper()) if name in _WHOLE}
+    given = {_WHOLE.get(name) for name in annotation.registers}
+    # A vector is set only as wide as it is used, since the CPU may have nothing wider.
+    return [name if whole.startswith("ZMM") else whole for whole, name in named.items() if whole not in given]
+
+
+def _registers(annotation: Annotation, instructions: list[str]) -> Iterator[tuple[str, str]]:
+    values = dict.fromkeys(_unset(annotation, instructions), 0)
+    values |= {name: int(value, 16) for name, value in (_IMPLICIT | annotation.registers).items()}
     # The flags go last, since setting other registers changes them.
     flags = values.pop("EFLAGS")
     values |= {"DF": values.pop("DF", flags >> _DIRECTION_BIT & 1), "EFLAGS": flags}

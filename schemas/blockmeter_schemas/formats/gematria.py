@@ -68,7 +68,16 @@ def take_gematria_state(fields: dict[str, Raw]) -> Annotation | None:
             raise InputError("A register is given by number, whose meaning changes with LLVM's version, not by name.")
         registers[definition.register] = hex(_unsigned(definition.value))
     loop_register = block.loop_register if isinstance(block.loop_register, str) else None
-    return checked(Annotation(registers, _memory(block), loop_register))
+    return checked(Annotation(registers, _memory(block), loop_register, frames=_frames(block)))
+
+
+def _frames(block: _Block) -> int | None:
+    """Mappings of one definition are one physical page. An annotation can say so only of its last pages."""
+    names = [mapping.value for mapping in block.memory_mappings]
+    frames = len(set(names))
+    is_paged = all(definition.size <= PAGE_SIZE for definition in block.memory_definitions)
+    is_uniform = len({definition.value for definition in block.memory_definitions}) == 1
+    return frames if is_paged and is_uniform and frames < len(names) and len(set(names[frames - 1 :])) == 1 else None
 
 
 def _memory(block: _Block) -> list[Memory]:
@@ -120,7 +129,7 @@ def _obstacle(annotation: Annotation) -> str | None:
 
 
 def _encode(block: Portable) -> bytes:
-    memory = list(definitions(block, REPEATED_HALF))
+    memory = list(definitions(block.annotation, REPEATED_HALF))
     return msgspec.json.encode(
         _Block(
             hex=block.hex,

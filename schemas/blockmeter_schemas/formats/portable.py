@@ -17,7 +17,6 @@ _WIDE_REGISTERS = ("XMM", "YMM", "ZMM", "ST")
 class Portable(NamedTuple):
     hex: str
     annotation: Annotation
-    shared_pages: bool
 
 
 def portable_blocks(source: Source, obstacle: Callable[[Annotation], str | None]) -> Iterator[Portable]:
@@ -35,7 +34,7 @@ def portable_blocks(source: Source, obstacle: Callable[[Annotation], str | None]
         elif reason := obstacle(annotation):
             source.report.add(reason)
         else:
-            yield Portable(code, annotation, result.shared_pages)
+            yield Portable(code, annotation)
 
 
 def _is_checked(source: Source, code: str, copies: int) -> bool:
@@ -53,16 +52,13 @@ def word_obstacle(annotation: Annotation) -> str | None:
     return None
 
 
-def definitions(block: Portable, stem: str) -> Iterator[tuple[str, Memory, list[int]]]:
-    """Name the memory. The mappings of one definition share their bytes, so separate pages each get their own."""
-    groups = [
-        (memory, pages)
-        for memory in block.annotation.memory
-        for pages in ([memory.pages] if block.shared_pages else [[page] for page in memory.pages])
-        if pages
-    ]
-    for number, (memory, pages) in enumerate(groups):
-        yield f"{stem}_{number}" if number else stem, memory, pages
+def definitions(annotation: Annotation, stem: str) -> Iterator[tuple[str, Memory, list[int]]]:
+    """Name each physical page, since all the mappings of one definition share their bytes."""
+    pages = [(page, memory) for memory in annotation.memory for page in memory.pages]
+    frames = min(annotation.frames or len(pages), len(pages))
+    for frame, (page, memory) in enumerate(pages[:frames]):
+        sharers = [other for other, _ in pages[frames:]] if frame == frames - 1 else []
+        yield f"{stem}_{frame}" if frame else stem, memory, [page, *sharers]
 
 
 def archive(files: Iterable[tuple[str, int, Iterable[bytes]]]) -> Iterator[bytes]:

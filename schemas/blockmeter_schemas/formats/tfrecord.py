@@ -116,6 +116,7 @@ def _annotation(state: Any) -> Annotation:
             [Memory(pages, hex(state.block_contents))] if pages else [],
             state.loop_register or None,
             code_address=state.code_start_address or None,
+            frames=1 if len(pages) > 1 and state.block_size <= PAGE_SIZE else None,  # all map the same memory
         )
     )
 
