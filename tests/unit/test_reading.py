@@ -58,6 +58,7 @@ def hexes(data, **options):
         "sep=;\nname;HEX\na;4801d8\nb;3b31\n;;\nc;90\n",
         "Hot blocks, by weight\nExported,2024-05-01\n\nname, Hex Code\na, 4801d8\nb, 3b31\nc, 90\n",
         "Hot blocks\n\n4801d8,1.0\n3b31,2.0\n# a comment\n90,3.0\n",
+        "commit,5f1d50ab\nname,n,hex\na,1,4801d8\nb,2,3b31\nc,3,90\n",
         "hex\nname,hex\na,4801d8\nb,3b31\nc,90\n",
         "id,payload\n1,4801d8\n2,3b31\n3,90\n",
         "bytes,encoding\n3,4801d8\n2,3b31\n1,90\n",
@@ -94,6 +95,7 @@ def test_json_values_become_columns_as_they_were_written():
     [
         ("zz\n90\n", ["zz", "90"]),
         ("zz\n", ["zz"]),
+        ("90,nop\nc3,hex\nzz,x\n", ["90", "c3", "zz"]),
         ("48 0g d8\n90\n", ["48 0g d8", "90"]),
         ("not hex,1.0\n3b31,2.0\n", ["not hex", "3b31"]),
         (",0.5\n3b31,2.0\n,\n", ["", "3b31"]),

@@ -12,6 +12,7 @@ from blockmeter_schemas.errors import InputError
 from blockmeter_schemas.formats.spelling import HEX_NAMES, LOOSE_HEX_NAMES, is_hex, is_number, simplify
 
 SAMPLE_ROWS = 200
+MAX_COLUMNS = 1000
 # On a tie the earlier one wins: a comma in a table that also splits at semicolons is a decimal comma.
 SEPARATORS = ("\t", ";", "|", ",", " ")
 
@@ -38,7 +39,7 @@ class _Sample:
         self.ends: list[int] = []  # the last line of each row
         reader = csv.reader(lines[first_line - 1 :], delimiter=separator, skipinitialspace=True)
         for cells in islice((cells for cells in reader if "".join(cells).strip()), SAMPLE_ROWS):
-            self.rows.append([cell.strip() for cell in cells])
+            self.rows.append([cell.strip() for cell in cells[:MAX_COLUMNS]])
             self.ends.append(first_line - 1 + reader.line_num)
         hexes = [(index, cell) for cells in self.rows for index, cell in enumerate(cells) if is_hex(cell)]
         self.hexes = Counter(index for index, _ in hexes)
@@ -48,20 +49,16 @@ class _Sample:
         """Return the row and column of a header cell with one of the names."""
         found = None
         for row, cells in enumerate(self.rows):
-            simple = [simplify(cell) for cell in cells]
-            name = next((name for name in names if name in simple), None)
             if found and found[1] < len(cells) and is_hex(cells[found[1]]):
                 break
-            if name is not None:
-                # A title may hold the name too; the header is the wider row.
-                if not found or _filled(cells) > _filled(self.rows[found[0]]):
-                    found = row, simple.index(name)
-            elif not found and self._is_data(cells):
-                break
+            simple = [simplify(cell) for cell in cells]
+            name = next((name for name in names if name in simple), None)
+            # A title may hold the name too; the header is the wider row.
+            if name is not None and (not found or _filled(cells) > _filled(self.rows[found[0]])):
+                if any(_is_data(above, len(cells)) for above in self.rows[:row]):
+                    break
+                found = row, simple.index(name)
         return found
-
-    def _is_data(self, cells: Cells) -> bool:
-        return any(is_hex(cell) and not cell.isdigit() and len(cell) > 2 for cell in cells)
 
     def merit(self, names: Sequence[str]) -> tuple[bool, int, int, bool]:
         named = self.find_name(names)
@@ -132,6 +129,11 @@ def _best_sample(lines: Sequence[str], names: Sequence[str], number: int | None)
             "give --hex-column 1 if it is a column, or remove the spaces if it is hex."
         )
     return best
+
+
+def _is_data(cells: Cells, width: int) -> bool:
+    """Whether a row holds a block, rather than notes above a table of that width."""
+    return is_hex(cells[0]) or (len(cells) == width and any(is_hex(cell) and not cell.isdigit() for cell in cells))
 
 
 def _splits(sample: _Sample) -> bool:

@@ -31,6 +31,8 @@ def portable_blocks(source: Source, obstacle: Callable[[Annotation], str | None]
             source.report.add(f"not checked for 10,000 instructions; annotate with --format {source.options.format}")
         elif annotation.rip_data is not None:
             source.report.add("a RIP-relative operand was redirected, which the format cannot say")
+        elif annotation.loop_exit is not None:
+            source.report.add("ends in its own branch")
         elif reason := obstacle(annotation):
             source.report.add(reason)
         else:

@@ -38,6 +38,8 @@ def checked(annotation: Annotation) -> Annotation:
     pages = [page for memory in annotation.memory for page in memory.pages]
     numbers = [annotation.copies, annotation.code_address, annotation.rip_data, annotation.frames, *pages]
     numbers += [number for memory in annotation.memory for number in (memory.step, memory.period)]
+    if annotation.loop_exit:
+        numbers.append(2 * abs(annotation.loop_exit.step))  # it has a sign
     if not all(0 <= (number or 0) < WORD for number in numbers):
         raise InputError("A number of the annotation is negative or does not fit in 64 bits.")
     if len(set(pages)) < len(pages):

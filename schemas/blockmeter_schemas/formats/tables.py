@@ -6,12 +6,10 @@ from functools import partial
 from itertools import chain
 
 from blockmeter_schemas.errors import LimitError
-from blockmeter_schemas.formats.layout import SAMPLE_ROWS, Cells, Layout, find_layout
+from blockmeter_schemas.formats.layout import MAX_COLUMNS, SAMPLE_ROWS, Cells, Layout, find_layout
 from blockmeter_schemas.formats.spelling import is_hex, is_plain_hex, normalise_hex
 from blockmeter_schemas.formats.streams import MAX_LINE_BYTES
 from blockmeter_schemas.rows import Row
-
-MAX_COLUMNS = 1000
 
 
 def read_table(batches: Iterator[list[str]], hex_column: str | None) -> Iterator[Row]:

@@ -1,0 +1,64 @@
+"""From the annotator's own states to the other tools' formats, and back."""
+
+import io
+import platform
+import shutil
+import subprocess
+import tarfile
+
+import msgspec
+import pytest
+
+from blockmeter_schemas.formats.reading import ReadOptions, read_rows
+from blockmeter_schemas.formats.writing import ExportOptions, LeftOut, export
+from blockmeter_schemas.options import RunOptions
+from blockmeter_schemas.rows import Row
+from blockmeter_workers.annotation.search import annotate
+from blockmeter_workers.sandbox.process import Sandbox
+from blockmeter_workers.x86.text import disassemble
+
+pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="executes x86-64 blocks")
+
+EXEGESIS = shutil.which("llvm-exegesis-22")
+BLOCKS = [
+    "85c044897c2460",  # test eax, eax; mov [rsp+0x60], r15d
+    "3b31",  # cmp esi, [rcx]
+    "488b07488b00488906",  # mov rax, [rdi]; mov rax, [rax]; mov [rsi], rax
+    "4531ed660fefc0f20f58c1",  # xor r13d, r13d; pxor xmm0, xmm0; addsd xmm0, xmm1
+    "f0830101",  # lock add dword [rcx], 1
+]
+
+
+def annotated(rows, target):
+    with Sandbox("formats") as sandbox:
+        return annotate(sandbox, rows, RunOptions(annotate_only=True, target=target))
+
+
+def exported(target):
+    results = annotated([Row(line, code) for line, code in enumerate(BLOCKS, 1)], target)
+    chunk, report = msgspec.json.Encoder().encode_lines(results), LeftOut()
+    data = b"".join(export(lambda: iter([chunk]), ExportOptions(target), report, disassemble))
+    assert report.counts == {}
+    return results, data
+
+
+@pytest.mark.parametrize("target", ["gematria", "tfrecord-annotations"])
+def test_an_export_that_is_read_back_runs_with_the_same_annotations(target):
+    results, data = exported(target)
+    if target == "gematria":
+        with tarfile.open(fileobj=io.BytesIO(data)) as archive:
+            data = archive.extractfile("0.json").read()
+    rows = list(read_rows(io.BytesIO(data), ReadOptions()))
+    assert all(row.annotation for row in rows)
+    assert annotated(rows, target) == results
+
+
+@pytest.mark.skipif(not EXEGESIS, reason="needs llvm-exegesis-22")
+def test_llvm_exegesis_builds_every_snippet(tmp_path):
+    with tarfile.open(fileobj=io.BytesIO(exported("exegesis")[1])) as archive:
+        archive.extractall(tmp_path, filter="data")
+    command = [EXEGESIS, "--mode=latency", "--execution-mode=subprocess", "--repetition-mode=loop"]
+    command += ["--benchmark-phase=assemble-measured-code", "--dump-object-to-disk=built.o"]
+    for number in range(len(BLOCKS)):
+        subprocess.run([*command, f"--snippets-file={number}.test"], cwd=tmp_path, check=True, timeout=30)
+    assert bytes.fromhex(BLOCKS[-1]) in (tmp_path / "built.o").read_bytes()  # with its prefix
