@@ -117,8 +117,8 @@ class DispatcherLedger(_Gateway):
 
     def offer(self, job: str, kind: str, options: RunOptions, parcels: Sequence[Parcel]) -> None:
         payloads = {_DATA + piece.id: payload for piece, payload in parcels}
-        arguments = (*self._marks(), job, kind, msgspec.json.encode(options), *(piece.id for piece, _ in parcels))
-        _fenced(self._stage_and_call(payloads, "offer", *arguments))
+        ids = [piece.id for piece, _ in parcels]
+        _fenced(self._stage_and_call(payloads, "offer", *self._marks(), job, kind, msgspec.json.encode(options), *ids))
 
     def drop(self, job: str) -> None:
         _fenced(self._call("drop", *self._marks(), job))

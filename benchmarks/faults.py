@@ -1,0 +1,95 @@
+"""Kills random parts of a service and flushes its Redis during one job, then checks every row. Prints JSON.
+
+python -m benchmarks.faults [--kills 50] [--seed 1]
+"""
+
+import argparse
+import json
+import random
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import suppress
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+import psutil
+from redis import Redis
+
+from benchmarks.served import SURE_BLOCKS, Served, audit, finished, until
+
+TARGETS = ("sandbox", "worker", "api", "redis", "serve", "everything")
+MOST_SECONDS_TO_RESUME = 15
+
+
+def strike(service: Served, target: str, chance: random.Random) -> None:
+    parts = until(lambda: all((found := service.parts()).values()) and found)
+    if target == "flushall":
+        with Redis.from_url(service.redis_url) as redis:
+            redis.flushall()
+        return
+    if target in parts:
+        victims = [chance.choice(parts[target])]
+    else:
+        victims = [psutil.Process(service.process.pid)]
+        victims += [process for group in parts.values() for process in group] if target == "everything" else []
+    for victim in victims:
+        with suppress(psutil.NoSuchProcess):
+            victim.kill()
+    if target not in parts:
+        service.process.wait()
+        service.start()
+    else:
+        until(lambda: victims[0] not in service.parts()[target])
+
+
+def wait_for_work(service: Served, job_id: str, workers: int) -> bool:
+    """Until every worker is back and new results have come since. False if the job has ended."""
+    until(lambda: sum(psutil.pid_exists(worker["pid"]) for worker in service.workers()) >= workers)
+    before = finished(until(lambda: service.job(job_id)))
+    job = until(lambda: (finished(job := service.job(job_id)) > before or job["state"] == "done") and job)
+    return job["state"] == "running"
+
+
+def run_faults(folder: Path, kills: int, seed: int, rows: int, *arguments: str) -> dict[str, Any]:
+    chance = random.Random(seed)
+    faults = [*islice(cycle(TARGETS), kills), "flushall"]
+    chance.shuffle(faults)
+    pauses: dict[str, float] = {}
+    struck: Counter[str] = Counter()
+    with Served(folder, *arguments) as service:
+        job_id = service.submit(SURE_BLOCKS, rows)
+        workers = len(service.parts()["worker"])
+        wait_for_work(service, job_id, workers)
+        for target in faults:
+            time.sleep(chance.uniform(0, 0.2))
+            started = time.monotonic()
+            strike(service, target, chance)
+            if not wait_for_work(service, job_id, workers):
+                break
+            struck[target] += 1
+            pauses[target] = max(pauses.get(target, 0), round(time.monotonic() - started, 1))
+        report = audit(service.results(job_id, seconds=600), SURE_BLOCKS, rows)
+        report["counted_once"] = finished(service.job(job_id)) == rows
+    return report | {"all_struck_in_mid_job": struck.total() == len(faults), "faults": struck, "longest_pause": pauses}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--rows", type=int, default=200_000, help="enough for the job to outlast the kills")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        report = run_faults(Path(folder), options.kills, options.seed, options.rows)
+    print(json.dumps(report))
+    sound = all(report[check] for check in ("each_row_once_in_order", "counted_once", "all_struck_in_mid_job"))
+    sys.exit(
+        not sound or report["failed_otherwise"] > 0 or max(report["longest_pause"].values()) > MOST_SECONDS_TO_RESUME
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,135 @@
+"""How many cores one service can feed. Prints JSON.
+
+python -m benchmarks.fleet [--workers 1000] [--rows 10000000] [BLOCKS.csv ...]
+
+Simulated workers take wake-ups, claim, hold a piece for as long as real ones would, send heartbeats, and commit real
+results of 1,000 blocks, repeated. Redis and the dispatcher each use one thread, so the busier sets the ceiling.
+`cores_kept_busy` is what the simulation itself reached; it shares the machine with both.
+"""
+
+import argparse
+import heapq
+import json
+import tempfile
+import time
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import psutil
+
+from benchmarks.served import EXAMPLES, Served, blocks_in, finished, until
+from blockmeter_schemas.rows import Result
+from blockmeter_workers.queue.connection import connect
+from blockmeter_workers.queue.ledger import Lease, WorkerLedger, queue_name
+from blockmeter_workers.queue.pieces import Finished, Piece, Stage, pack
+from blockmeter_workers.queue.roster import Report, Roster, kind_of
+from blockmeter_workers.queue.worker import HEARTBEAT_SECONDS
+
+STAGES: tuple[Stage, ...] = ("benchmark", "annotate")
+WAKE_UP = b"x" * 900  # about the size of Celery's message
+
+
+class Simulation:
+    def __init__(self, url: str, like: Report, count: int, sample: list[Result], seconds: dict[str, float]) -> None:
+        self._redis: Any = connect(url)
+        self._roster = Roster(self._redis)
+        self._kind = kind_of(like.cpu, like.clock)
+        self._seconds = seconds
+        self._reports = [msgspec.structs.replace(like, name=f"simulated-{n}", core=n) for n in range(count)]
+        self._ledgers = [WorkerLedger(self._redis, report.name, self._kind, True) for report in self._reports]
+        self._idle = list(range(count))
+        self._held: dict[int, Piece] = {}
+        self._due: list[tuple[float, int]] = []
+        self._started, self._beats = time.monotonic(), 0
+        self._payload = cache(
+            lambda stage, size: (
+                pack(sample[:size]) if stage == "benchmark" else msgspec.msgpack.encode(Finished.of(sample[:size]))
+            )
+        )
+
+    def run(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while (now := time.monotonic()) < deadline:
+            self._beat(now)
+            committed = self._commit(now)
+            if not (self._claim(now) or committed):
+                time.sleep(0.001)
+
+    def _beat(self, now: float) -> None:
+        while self._beats < (now - self._started) / HEARTBEAT_SECONDS * len(self._reports):
+            worker = self._beats % len(self._reports)
+            if piece := self._held.get(worker):
+                self._ledgers[worker].renew(piece)
+            self._roster.report(self._reports[worker])
+            self._beats += 1
+
+    def _commit(self, now: float) -> bool:
+        if not self._due or self._due[0][0] > now:
+            return False
+        worker = heapq.heappop(self._due)[1]
+        piece = self._held.pop(worker)
+        stage: Stage = "benchmark" if piece.stage == "annotate" else "finished"
+        successor = piece.part(stage, 0, piece.size), self._payload(stage, piece.size)
+        self._rest(worker, self._ledgers[worker].commit(piece, [successor]))
+        return True
+
+    def _claim(self, now: float) -> bool:
+        stage = next((s for s in STAGES if self._idle and self._redis.rpop(queue_name(s, self._kind))), None)
+        if stage is None:
+            return False
+        worker = self._idle.pop()
+        claimed = self._ledgers[worker].claim(stage)
+        if isinstance(claimed, Lease):
+            self._held[worker] = claimed.piece
+            heapq.heappush(self._due, (now + claimed.piece.size * self._seconds[stage], worker))
+        else:
+            self._rest(worker, claimed)
+        return True
+
+    def _rest(self, worker: int, following: Stage | None) -> None:
+        self._idle.append(worker)
+        if following:
+            self._redis.lpush(queue_name(following, self._kind), WAKE_UP)
+
+
+def cpu_seconds(process: psutil.Process) -> float:
+    return sum(process.cpu_times()[:2])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", nargs="*", type=Path, default=[EXAMPLES])
+    parser.add_argument("--workers", type=int, default=1000)
+    parser.add_argument("--rows", type=int, default=10_000_000)
+    parser.add_argument("--annotate-us", type=float, default=150, help="a real worker's time for a block")
+    parser.add_argument("--benchmark-us", type=float, default=500)
+    options = parser.parse_args()
+    blocks = blocks_in(options.files)
+    seconds = {"annotate": options.annotate_us / 1e6, "benchmark": options.benchmark_us / 1e6}
+    with tempfile.TemporaryDirectory() as folder, Served(Path(folder)) as service:
+        sample = service.results(service.submit(blocks, 1000))
+        like = msgspec.convert(service.workers()[0], Report)
+        service.stop()
+        service.command += ["--cores", "none"]
+        service.start()
+        job_id = service.submit(blocks, options.rows)
+        connect(service.redis_url).config_set("maxmemory", f"{192 + options.workers}mb")  # as for so many local cores
+        parts = {role: found[0] for role, found in until(service.parts).items() if found}
+        simulation = Simulation(service.redis_url, like, options.workers, sample, seconds)
+        marks = []  # only the steady middle of the job counts
+        for share in (0.2, 0.85):
+            while (rows := finished(service.job(job_id))) < share * options.rows:
+                simulation.run(0.2)
+            marks.append({"rows": rows, "wall": time.monotonic()} | {r: cpu_seconds(p) for r, p in parts.items()})
+        redis_mb = connect(service.redis_url).info("memory")["used_memory_peak"] // 10**6
+    spent = {name: marks[1][name] - marks[0][name] for name in marks[0]}
+    core_seconds = spent["rows"] * sum(seconds.values())
+    report = {f"{role}_us_a_row": round(spent[role] / spent["rows"] * 1e6, 3) for role in parts}
+    report["cores_at_the_ceiling"] = round(core_seconds / max(spent[role] for role in parts))
+    print(json.dumps(report | {"cores_kept_busy": round(core_seconds / spent["wall"]), "redis_peak_mb": redis_mb}))
+
+
+if __name__ == "__main__":
+    main()
