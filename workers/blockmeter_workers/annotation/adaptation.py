@@ -1,15 +1,29 @@
 """The least changes that let a block run when no state can."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from iced_x86 import Code, Encoder, Instruction, Register, RegisterExt
 
+from blockmeter_schemas.rows import Mode
 from blockmeter_workers.annotation.trial import Fault
 from blockmeter_workers.x86.assembler import assemble, instruction
 from blockmeter_workers.x86.block import Block, BlockError, decode
 from blockmeter_workers.x86.dataflow import x87_use
-from blockmeter_workers.x86.facts import GPR_NAMES, GPRS, MNEMONICS, RDX, RIP_RELATIVE, bit_of, bits, decoded, names_of
+from blockmeter_workers.x86.facts import (
+    DATA_DEPENDENT,
+    GPR_NAMES,
+    GPRS,
+    MNEMONICS,
+    RCX,
+    RDX,
+    RIP_RELATIVE,
+    IcedId,
+    bit_of,
+    bits,
+    decoded,
+    names_of,
+)
 from blockmeter_workers.x86.operands import alignment_needed, has_memory_operand
 
 _DISPLACEMENT = 0x2800_0000  # clear of the pages that registers and memory point at
@@ -22,24 +36,40 @@ class Adapted(NamedTuple):
     change: str
 
 
-def without_closing_branch(block: Block) -> Adapted | None:
+def closing_target(block: Block) -> int | None:
+    """Where in the block its last instruction branches back to, if it is a conditional branch that does."""
+    branch = decoded(block.instructions[-1].code)
+    target = (block.offsets()[-2] + branch.near_branch_target) % (1 << 64)
+    return target if branch.is_jcc_short_or_near and target < len(block.code) else None
+
+
+def without_closing_branch(block: Block, mode: Mode) -> Adapted | None:
     """Check that the block may run at all, and take off its trailing branch, call or return if it has one."""
+    refusals = [(*facts.refusal, index) for index, facts in enumerate(block.instructions) if facts.refusal]
+    if not refusals:
+        return None
+    code, reason, index = min(refusals, key=lambda refusal: refusal[0] != "forbidden")
     last = len(block.instructions) - 1
-    for index, facts in enumerate(block.instructions):
-        if facts.refusal:
-            code, reason = facts.refusal
-            if code == "control_flow" and index == last > 0:
-                return Adapted(Block(block.instructions[:last]), f"left out the closing {block.name(last)}")
-            later = next(
-                (place for place, other in enumerate(block.instructions) if _is_forbidden(other.refusal)), index
-            )
-            code, reason = block.instructions[later].refusal or facts.refusal
-            raise BlockError(code, f"{block.name(later)} {reason}.")
-    return None
+    if code == "control_flow" and (target := closing_target(block)) is not None:
+        if index < last:
+            reason = "makes this a loop of several blocks, and only a loop of one block can be timed"
+        elif target and mode == "loop":
+            raise BlockError(code, f"{block.name(last)} loops to offset {target}, so this is several blocks, not one.")
+    if code == "control_flow" and index == last > 0:
+        return Adapted(Block(block.instructions[:last]), f"left out the closing {block.name(last)}")
+    raise BlockError(code, f"{block.name(index)} {reason}.")
 
 
-def _is_forbidden(refusal: tuple[str, str] | None) -> bool:
-    return refusal is not None and refusal[0] == "forbidden"
+def with_count_reloaded(block: Block, registers: Mapping[str, int]) -> Adapted | None:
+    """A `rep` instruction leaves its count at zero, so that every copy but the first would do nothing."""
+    repeats = [facts for facts in block.instructions if facts.traits & DATA_DEPENDENT and facts.writes >> RCX & 1]
+    if not repeats or not block.inputs >> RCX & 1:
+        return None
+    names = [GPR_NAMES[bit] for bit in bits((repeats[0].addresses | 1 << RCX) & block.inputs & GPRS)]
+    source = "; ".join(f"mov {name.lower()}, {registers[name]:#x}" for name in names)
+    return Adapted(
+        decode(assemble(source) + block.code), f"added `{source}` at the start, since `rep` uses up its count"
+    )
 
 
 def with_level_x87_stack(block: Block) -> Adapted:
@@ -67,7 +97,7 @@ def _moved(code: bytes, by: int, narrow: bool = False) -> bytes:
     return _encoded(changed)
 
 
-def _low_half(register: Register) -> Register:
+def _low_half(register: IcedId) -> IcedId:
     return RegisterExt.full_register32(register) if RegisterExt.is_gpr64(register) else register
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable
 
 from blockmeter_workers.annotation.adaptation import adaptations
 from blockmeter_workers.annotation.goal import Goal
+from blockmeter_workers.annotation.init import NO_INIT
 from blockmeter_workers.annotation.steering import alternatives
 from blockmeter_workers.annotation.trial import Search, Trial, attempt
 from blockmeter_workers.annotation.values import FILLS, X87_FILL, first_registers, within_format
@@ -36,7 +37,7 @@ def _key(state: State) -> Hashable:
 
 
 def _constrained(state: State, goal: Goal) -> State:
-    return state._replace(registers=goal.constrain(state.registers)) if goal.constrain else state
+    return state if goal.init is NO_INIT else state._replace(registers=goal.init.apply(state.registers))
 
 
 def _climb(block: Block, goal: Goal, state: State, budget: int) -> Search[Trial]:
@@ -75,7 +76,7 @@ def find_state(block: Block, goal: Goal, state: State, budget: int = _TRIALS) ->
     if best.copies < goal.ample and best.fault and best.fault.code == "too_many_pages":
         sharing = best.state._replace(page_limit=MAX_PAGES, frames=_SHARED_FRAMES)
         enough = goal._replace(ample=goal.least)
-        shared = yield from _climb(block, enough, sharing, _TRIALS_WHEN_ADAPTED)
+        shared = yield from _climb(block, enough, sharing, min(budget, _TRIALS_WHEN_ADAPTED))
         # Separate pages are truer, so they win while they give a body of a fair length.
         if shared.progress > best.progress and best.copies < max(goal.least, goal.ample // 3):
             return _trimmed(shared, _TLB_PAGES, goal.least)

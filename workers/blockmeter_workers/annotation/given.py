@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from blockmeter_schemas.rows import PAGE_SIZE, Annotation, Memory
 from blockmeter_workers.annotation.goal import Goal
+from blockmeter_workers.annotation.own_loop import still_closes
 from blockmeter_workers.annotation.record import check, state_of
 from blockmeter_workers.annotation.trial import Search, attempt
 from blockmeter_workers.annotation.values import LINE
@@ -20,10 +21,14 @@ def _with_rip_data(block: Block, given: Annotation) -> Annotation:
     return replace(given, memory=[*given.memory, replace(model, pages=pages)], rip_data=RIP_DATA, code_address=None)
 
 
-def verify(block: Block, given: Annotation, goal: Goal) -> Search[Annotation]:
+def verify(block: Block, branch: bytes | None, given: Annotation, goal: Goal) -> Search[Annotation]:
+    """The annotation with the copies that it was seen to hold for. `branch` is a back-edge that may be kept."""
     if block.traits & RIP_RELATIVE and given.rip_data is None and not goal.target:
         given = _with_rip_data(block, given)
     check(given)
+    if branch and (yield from still_closes(block, branch, given, goal)):
+        return given
+    given = replace(given, loop_exit=None)
     copies = goal.body.copies if goal.target else min(goal.body.copies, max(2, given.copies or goal.body.copies))
     body = goal.body._replace(copies=copies)
     trial = yield from attempt(block, state_of(given), body)

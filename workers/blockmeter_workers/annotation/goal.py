@@ -1,9 +1,9 @@
 """What a state must achieve for one block under one job's options."""
 
-from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from blockmeter_schemas.options import RunOptions, Target
+from blockmeter_workers.annotation.init import NO_INIT, Init
 from blockmeter_workers.sandbox.program import Body
 from blockmeter_workers.x86.block import Block, BlockError
 from blockmeter_workers.x86.dataflow import x87_stack
@@ -17,25 +17,28 @@ _PORTABLE = 10_000  # gematria runs this many with no reset
 _AMPLE_BODY, _LEAST_BODY = 300, 48
 _FEWEST_COPIES, _SLOW_COPIES = 3, 8
 
-Registers = Mapping[str, int]
-
 
 class Goal(NamedTuple):
     body: Body  # with as many copies as are worth having
     ample: int  # copies with which the search may stop
     least: int  # copies below which the result would say nothing about a steady state
     target: Target | None
-    constrain: Callable[[Registers], Registers] | None = None
+    init: Init
 
 
 def _copies(instructions: int, block: Block) -> int:
     return -(-instructions // len(block.instructions))
 
 
-def goal_for(block: Block, options: RunOptions) -> Goal:
+def short_body(copies: int) -> int:
+    """The copies of the short body that goes with a long one."""
+    return max(1, copies // 5)
+
+
+def goal_for(block: Block, options: RunOptions, init: Init = NO_INIT) -> Goal:
     if options.target:
         copies = _copies(_PORTABLE, block)
-        return Goal(Body(copies), copies, copies, options.target)
+        return Goal(Body(copies), copies, copies, options.target, init)
     if options.mode == "loop":
         counter = counter_for(block)
         if counter is None:
@@ -51,4 +54,4 @@ def goal_for(block: Block, options: RunOptions) -> Goal:
     least = min(body.copies, max(_FEWEST_COPIES, _copies(_LEAST_BODY, block)))
     if block.traits & X87:
         body = body._replace(copies=min(body.copies, x87_stack(block)[1] or body.copies))
-    return Goal(body, min(body.copies, max(least, _copies(_AMPLE_BODY, block))), least, None)
+    return Goal(body, min(body.copies, max(least, _copies(_AMPLE_BODY, block))), least, None, init)

@@ -4,15 +4,29 @@ from msgspec.structs import replace
 
 from blockmeter_schemas.options import Target
 from blockmeter_schemas.rows import PAGE_SIZE, Annotation
-from blockmeter_workers.sandbox.layout import PROGRAM
+from blockmeter_workers.annotation.values import vector_names
+from blockmeter_workers.sandbox.layout import PROGRAM, PROGRAM_ROOM
 from blockmeter_workers.x86.block import Block, BlockError
 from blockmeter_workers.x86.dataflow import inputs_behind, x87_stack
-from blockmeter_workers.x86.facts import CODE_ADDRESS, LOADS, RIP_RELATIVE, STORES, VEX, X87, decoded
+from blockmeter_workers.x86.facts import (
+    CODE_ADDRESS,
+    FIRST_VECTOR,
+    GPR_NAMES,
+    GPRS,
+    LOADS,
+    RIP_RELATIVE,
+    STORES,
+    VECTORS,
+    VEX,
+    X87,
+    bits,
+    decoded,
+)
 from blockmeter_workers.x86.operands import alignment_needed
 
 _REACH = 1 << 31
 _SET_UP_PAGES = 2  # by which another tool's set-up code may move the block
-_CODE_ROOM = 256 << 10  # around the code, where that tool keeps no page for data
+_MARGIN = 8 * PAGE_SIZE
 
 
 def _obstacle(block: Block, index: int, target: Target) -> str | None:
@@ -22,11 +36,7 @@ def _obstacle(block: Block, index: int, target: Target) -> str | None:
             return "is RIP-relative, and the format has no code address"
         if facts.traits & STORES or (alignment_needed(facts.code) > 1 and _checks_alignment(block, index)):
             return "is RIP-relative and stored or aligned, and the format cannot fix the block's address"
-        if (
-            -_SET_UP_PAGES * 2 * PAGE_SIZE
-            < (decoded(facts.code).ip_rel_memory_address ^ 1 << 63) - (1 << 63)
-            < _CODE_ROOM // 4
-        ):
+        if (decoded(facts.code).ip_rel_memory_address + _MARGIN) % (1 << 64) < PROGRAM_ROOM + 2 * _MARGIN:
             return "reads what would be the block's own code"
     if facts.addresses and inputs_behind(block, index, facts.addresses) >> CODE_ADDRESS & 1:
         return "takes its address from a RIP-relative operand, and the format cannot fix the block's address"
@@ -49,12 +59,22 @@ def require_portable(block: Block, target: Target) -> None:
                 raise BlockError("unsupported", f"{block.name(index)} {obstacle}.")
 
 
-def with_code_address(annotation: Annotation) -> Annotation:
+def _with_code_address(annotation: Annotation) -> Annotation:
     """Record where the code stood, and widen the pages near it for a block that stands a little further on."""
     pages = annotation.memory[0].pages if annotation.memory else []
-    near = [page for page in pages if abs(page - PROGRAM) <= _REACH + _CODE_ROOM]
+    near = [page for page in pages if abs(page - PROGRAM) <= _REACH + PROGRAM_ROOM]
     if not near:
         return annotation
     margin = [page + step * PAGE_SIZE for page in near for step in range(-1, _SET_UP_PAGES + 1)]
     memory = replace(annotation.memory[0], pages=list(dict.fromkeys(pages + margin)))
-    return replace(annotation, memory=[memory], code_address=PROGRAM)
+    return replace(annotation, memory=[memory], code_address=PROGRAM, frames=1)
+
+
+def made_portable(block: Block, annotation: Annotation) -> Annotation:
+    """LLVM refuses code that reads an undefined register, and counts `xor eax, eax` as a read."""
+    kind = vector_names(block)[0]
+    names = [GPR_NAMES[bit] for bit in bits(block.used & GPRS)]
+    names += [f"{kind}{bit - FIRST_VECTOR}" for bit in bits(block.used & VECTORS)]
+    if any(decoded(facts.code).is_string_instruction for facts in block.instructions if facts.addresses):
+        names.append("DF")
+    return _with_code_address(replace(annotation, registers=dict.fromkeys(names, "0x0") | annotation.registers))

@@ -8,7 +8,7 @@ from blockmeter_workers.sandbox.program import Fill, State
 from blockmeter_workers.x86.block import BlockError
 from blockmeter_workers.x86.facts import GPR_NAMES
 
-_BITS = dict.fromkeys((*GPR_NAMES, "EFLAGS"), 64) | {"FS": 47, "GS": 47, "MXCSR": 16, "FPCW": 16}
+_BITS = dict.fromkeys((*GPR_NAMES, "EFLAGS"), 64) | {"DF": 1, "FS": 47, "GS": 47, "MXCSR": 16, "FPCW": 16}
 for _kind, _count, _width in (
     ("XMM", 32, 128),
     ("YMM", 32, 256),

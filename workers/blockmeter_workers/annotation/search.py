@@ -4,11 +4,19 @@ from collections.abc import Callable, Sequence
 
 from blockmeter_schemas.options import RunOptions
 from blockmeter_schemas.rows import Annotation, Result, Row
-from blockmeter_workers.annotation.adaptation import with_level_x87_stack, without_closing_branch
+from blockmeter_workers.annotation.adaptation import (
+    closing_target,
+    with_count_reloaded,
+    with_level_x87_stack,
+    without_closing_branch,
+)
 from blockmeter_workers.annotation.finder import adapt, find_state, first_state
 from blockmeter_workers.annotation.given import verify
 from blockmeter_workers.annotation.goal import Goal, goal_for
-from blockmeter_workers.annotation.portable import require_portable, with_code_address
+from blockmeter_workers.annotation.init import Init, init_of
+from blockmeter_workers.annotation.own_loop import close_loop
+from blockmeter_workers.annotation.pairs import share_state
+from blockmeter_workers.annotation.portable import made_portable, require_portable
 from blockmeter_workers.annotation.record import annotation_of
 from blockmeter_workers.annotation.trial import Search, run_searches
 from blockmeter_workers.sandbox.process import Sandbox
@@ -19,17 +27,23 @@ from blockmeter_workers.x86.loops import free_register
 BATCH_ROWS, _BATCH_DIGITS = 128, 64 << 10
 
 
-def _find(block: Block, options: RunOptions, changes: list[str]) -> Search[tuple[Block, Annotation]]:
+def _find(
+    block: Block, branch: bytes | None, options: RunOptions, init: Init, changes: list[str]
+) -> Search[tuple[Block, Annotation]]:
     def goal_of(block: Block) -> Goal:
-        return goal_for(block, options)
+        return goal_for(block, options, init)
 
+    goal = goal_of(block)
+    mended = None
     if options.target:
         require_portable(block, options.target)
-    goal = goal_of(block)
-    if goal.body.copies < goal.least:
-        block, change = with_level_x87_stack(block)
-        goal = goal_of(block)
-        changes.append(change)
+    elif goal.body.copies < goal.least:
+        mended = with_level_x87_stack(block)
+    elif "RCX" in init.values:
+        mended = with_count_reloaded(block, init.apply(first_state(block, goal).registers))
+    if mended:
+        block, goal, branch = mended.block, goal_of(mended.block), None
+        changes.append(mended.change)
     trial = yield from find_state(block, goal, first_state(block, goal))
     if trial.fault and trial.copies < goal.least:
         adapted = None if options.target else (yield from adapt(block, trial, goal_of))
@@ -37,31 +51,35 @@ def _find(block: Block, options: RunOptions, changes: list[str]) -> Search[tuple
             raise trial.fault.error(block, trial.copies)
         block, trial, more = adapted
         changes += more
+    elif branch and (closed := (yield from close_loop(block, branch, trial, goal))):
+        return block, closed
     annotation = annotation_of(trial.state, trial.pages, trial.copies, free_register(block))
-    return block, with_code_address(annotation) if options.target else annotation
+    return block, made_portable(block, annotation) if options.target else annotation
 
 
 def _annotate_row(row: Row, options: RunOptions) -> Search[Result]:
     result = Result(row.line, row.hex, "failed", error=row.error, columns=row.columns)
     if row.error:
         return result
-    changes = []
+    changes, branch = [], None
     try:
         block = decode_hex(row.hex)
-        if shortened := without_closing_branch(block):
+        if shortened := without_closing_branch(block, options.mode):
+            if options.mode == "loop" and not options.target and closing_target(block) == 0:
+                branch = block.instructions[-1].code
             block = shortened.block
             changes.append(shortened.change)
         if row.annotation:
-            result.annotation = yield from verify(block, row.annotation, goal_for(block, options))
+            annotation = yield from verify(block, branch, row.annotation, goal_for(block, options))
         else:
-            block, result.annotation = yield from _find(block, options, changes)
+            block, annotation = yield from _find(block, branch, options, init_of(row.columns), changes)
     except BlockError as error:
         result.error = error.failure
         return result
-    result.status = "adapted" if changes else "ok"
-    if changes:
-        result.ran_hex, result.adaptation = block.code.hex(), "; ".join(changes)
-    result.shared_pages = result.annotation.frames is not None
+    result.status, result.annotation = "ok", annotation
+    if changes and not annotation.loop_exit:
+        result.status, result.ran_hex, result.adaptation = "adapted", block.code.hex(), "; ".join(changes)
+    result.shared_pages = annotation.frames is not None
     result.data_dependent = bool(block.traits & DATA_DEPENDENT)
     return result
 
@@ -83,5 +101,9 @@ def annotate(
     results: list[Result] = []
     while len(results) < len(rows) and (not results or proceed()):
         batch = rows[len(results) : batch_end(rows, len(results))]
-        results += run_searches(sandbox, [_annotate_row(row, options) for row in batch])
+        found = run_searches(sandbox, [_annotate_row(row, options) for row in batch])
+        if options.paired:
+            free = [at for at in range(0, len(batch) - 1, 2) if not (batch[at].annotation or batch[at + 1].annotation)]
+            run_searches(sandbox, [share_state((found[at], found[at + 1]), options) for at in free])
+        results += found
     return results

@@ -13,6 +13,7 @@ SCRATCH = HARNESS + 0x10_0000
 HARNESS_END = HARNESS + 0x100_0000
 # Out of RIP-relative reach of the harness, yet low enough that eight times a code address is still mappable.
 PROGRAM = 0x0A5C_4000_0000
+PROGRAM_ROOM = 256 << 10  # more than 10,000 of the longest instructions take
 RIP_DATA = PROGRAM + 0x1000_0A00
 
 MAX_PAGES = 256
@@ -54,7 +55,7 @@ class Header(NamedTuple):
 HEADER = struct.Struct(f"<{len(Header._fields)}Q")
 PAGE_ENTRY = struct.Struct("<4Q")  # address, then value, step and mask of its fill
 
-# A report is these words, the registers at a fault, the pages mapped with the instruction that touched each, and stamps.
+# A report is these words, the registers at a fault, each page with the instruction that touched it, and the stamps.
 REPORT_FIELDS = ("signal", "signal_code", "fault_address", "fault_rip", "page_count", "rounds")
 REGISTERS_AT = len(REPORT_FIELDS)
 PAGES_AT = REGISTERS_AT + 16
@@ -67,5 +68,5 @@ WIDE_LENGTH = 2016  # instructions
 
 def is_mappable(address: int) -> bool:
     """Whether a block may have a page here."""
-    ours = HARNESS <= address < HARNESS_END or PROGRAM <= address < PROGRAM + SHARED_SIZE
+    ours = HARNESS <= address < HARNESS_END or PROGRAM <= address < PROGRAM + PROGRAM_ROOM
     return LOWEST_PAGE <= address < USER_END and not ours

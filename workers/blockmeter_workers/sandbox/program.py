@@ -21,7 +21,7 @@ _FENCE = instruction("lfence")
 _LEAVE = assemble(f"lfence; mov rax, {ROUND_DONE}; jmp rax")
 _POINT_RAX = instruction(f"mov rax, {1 << 63}")[:2]
 _SET_GPR = {name: instruction(f"mov {name.lower()}, {1 << 63}")[:2] for name in GPR_NAMES}
-_IN_HEADER = ("FS", "GS", "EFLAGS", "MXCSR")
+_IN_HEADER = ("FS", "GS", "EFLAGS", "DF", "MXCSR")
 
 
 class Fill(NamedTuple):
@@ -142,7 +142,7 @@ def build(
         samples,
         sample_ticks,
         block.traits & LOADS and block.traits & STORES,
-        registers.get("EFLAGS", 0) & _STATUS_FLAGS | DEFAULT_FLAGS,
+        registers.get("EFLAGS", 0) & _STATUS_FLAGS | registers.get("DF", 0) << 10 | DEFAULT_FLAGS,
         registers.get("MXCSR", DEFAULT_MXCSR) & 0xFFFF,
         registers.get("FS", 0),
         registers.get("GS", 0),

@@ -4,13 +4,11 @@ from typing import NamedTuple
 
 from blockmeter_schemas.options import RunOptions
 from blockmeter_schemas.rows import Annotation, Result
-from blockmeter_workers.annotation.goal import goal_for
+from blockmeter_workers.annotation.goal import goal_for, short_body
 from blockmeter_workers.annotation.record import state_of
 from blockmeter_workers.sandbox.program import Body, Program, build
 from blockmeter_workers.x86.block import Block, decode_hex
 from blockmeter_workers.x86.loops import branch_back, counter_for
-
-_SHORT_FRACTION = 5
 
 
 class Plan(NamedTuple):
@@ -39,7 +37,7 @@ def plan_for(result: Result, options: RunOptions, samples: int, sample_ticks: in
     block = decode_hex(result.ran_hex or result.hex)
     # A state holds for any fewer copies than it was found for.
     long = annotation.copies if annotation.loop_exit else min(annotation.copies, goal_for(block, options).body.copies)
-    counts = max(1, long // _SHORT_FRACTION), long
+    counts = short_body(long), long
     if annotation.loop_exit:
         bodies = [_own_loop(annotation, turns) for turns in counts]
     elif options.mode == "loop":

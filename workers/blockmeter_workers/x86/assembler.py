@@ -11,20 +11,20 @@ from typing import Any
 
 from iced_x86 import Code, Encoder, Instruction, MemoryOperand, MemorySizeExt, OpCodeInfo, Register
 
-from blockmeter_workers.x86.facts import MNEMONICS
+from blockmeter_workers.x86.facts import MNEMONICS, IcedId, names_of
 
-REGISTERS: dict[str, Register] = {name.lower(): value for name, value in vars(Register).items() if name.isupper()}
+REGISTERS = {name.lower(): register for register, name in names_of(Register).items()}
 REGISTERS |= {f"r{number}b": REGISTERS[f"r{number}l"] for number in range(8, 16)}
 _SIZES = {"byte": 1, "word": 2, "dword": 4, "qword": 8, "tword": 10}
 _ALIASES = {"jz": "je", "jnz": "jne"}
 
 
 @cache
-def _codes_by_mnemonic() -> dict[str, list[Code]]:
+def _codes_by_mnemonic() -> dict[str, list[IcedId]]:
     codes = defaultdict(list)
-    for name, code in vars(Code).items():
+    for code, name in names_of(Code).items():
         # Short branches and moffs forms are left out, so that no length depends on a label's value.
-        if name.isupper() and not re.search("REL8|REL16|REL32_32|MOFFS|MVEX", name):
+        if not re.search("REL8|REL16|REL32_32|MOFFS|MVEX", name):
             codes[MNEMONICS[OpCodeInfo(code).mnemonic].lower()].append(code)
     return codes
 

@@ -23,7 +23,7 @@ class BlockError(Exception):
 
 
 class Block:
-    __slots__ = ("code", "inputs", "instructions", "traits", "used")
+    __slots__ = ("code", "inputs", "instructions", "traits", "used", "written")
 
     def __init__(self, instructions: Sequence[Facts]) -> None:
         inputs = written = traits = 0
@@ -34,6 +34,7 @@ class Block:
         self.instructions = instructions
         self.code = b"".join([facts.code for facts in instructions])
         self.inputs = inputs  # registers that are read before they are written
+        self.written = written
         self.used = inputs | written
         self.traits = traits
 

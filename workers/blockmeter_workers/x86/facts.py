@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import iced_x86
@@ -21,7 +20,10 @@ NO_SOURCE = -1
 LOADS, STORES, X87, X87_LOAD, MMX, VEX, YMM, ZMM, RIP_RELATIVE, DATA_DEPENDENT, SLOW = (1 << bit for bit in range(11))
 
 
-def names_of(enumeration: ModuleType | Any) -> dict[int, str]:
+IcedId = Any  # iced-x86's enumerations are modules of integers, while its stubs call them classes
+
+
+def names_of(enumeration: object) -> dict[IcedId, str]:
     return {value: name for name, value in vars(enumeration).items() if name.isupper()}
 
 
@@ -42,8 +44,7 @@ _BIT = {
 # For each register: the bit of the full register that holds it, and its own size.
 _REGISTER = {
     register: (_BIT.get(RegisterExt.full_register(register), NO_SOURCE), RegisterExt.size(register))
-    for register in vars(Register).values()
-    if isinstance(register, int)
+    for register in names_of(Register)
 }
 _WRITES = {OpAccess.WRITE, OpAccess.COND_WRITE, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE}
 _SYSTEM_CALLS = {"SYSCALL", "SYSENTER", "INT", "VMCALL", "VMMCALL", "VMFUNC", "VMGEXIT", "TDCALL", "ENCLU", "SENDUIPI"}
@@ -75,7 +76,7 @@ def bits(mask: int) -> Iterator[int]:
         mask ^= lowest
 
 
-def bit_of(register: Register) -> int:
+def bit_of(register: IcedId) -> int:
     return _REGISTER[register][0]
 
 
@@ -104,7 +105,7 @@ def _refusal(instruction: Instruction, mnemonic: str) -> tuple[FailureCode, str]
 
 
 @lru_cache(maxsize=4096)
-def _traits_of_form(form: iced_x86.Code) -> int:
+def _traits_of_form(form: IcedId) -> int:
     instruction = Instruction()
     instruction.code = form
     mnemonic = MNEMONICS[instruction.mnemonic]

@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 from blockmeter_workers.x86.assembler import assemble, instruction, link
 from blockmeter_workers.x86.block import Block
-from blockmeter_workers.x86.facts import FIRST_VECTOR, GPR_NAMES, RSP, VEX, VECTORS, YMM, ZMM, bits
+from blockmeter_workers.x86.facts import FIRST_VECTOR, GPR_NAMES, VECTORS, VEX, YMM, ZMM, bits
 
 # llvm-exegesis needs the low registers for its own set-up, so they come last.
 _PREFERRED = (8, 9, 10, 12, 13, 14, 15, 3, 5, 11, 6, 7, 2, 1, 0)
-assert RSP not in _PREFERRED
 
 
 class Counter(NamedTuple):
@@ -23,7 +22,7 @@ def free_register(block: Block) -> str | None:
 
 
 def counter_for(block: Block) -> Counter | None:
-    """A general register if one is free, else two vector registers. A counter in memory would add a chain of its own."""
+    """A general register if one is free, else two vector registers. One in memory would add a chain of its own."""
     if register := free_register(block):
         return Counter(instruction(f"dec {register.lower()}"), register)
     free = [f"xmm{bit - FIRST_VECTOR}" for bit in bits(VECTORS & ~block.used) if bit < FIRST_VECTOR + 16]

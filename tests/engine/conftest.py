@@ -1,0 +1,44 @@
+import os
+
+import pytest
+
+from blockmeter_schemas.options import RunOptions
+from blockmeter_schemas.rows import Row
+from blockmeter_workers.annotation.search import annotate
+from blockmeter_workers.sandbox.process import Sandbox
+from blockmeter_workers.timing.meter import Meter
+from blockmeter_workers.x86.assembler import assemble
+
+
+@pytest.fixture
+def sandbox(x86_64):
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(allowed)})
+    with Sandbox("blockmeter-test") as opened:
+        yield opened
+    os.sched_setaffinity(0, allowed)
+
+
+def row_of(block, init=None, annotation=None):
+    code = block if isinstance(block, bytes) else assemble(block)
+    return Row(1, code.hex(), {"init": init} if init else {}, annotation)
+
+
+@pytest.fixture
+def annotated(sandbox):
+    def run(block, init=None, annotation=None, **options):
+        return annotate(sandbox, [row_of(block, init, annotation)], RunOptions(**options))[0]
+
+    return run
+
+
+@pytest.fixture
+def measured(sandbox):
+    meter = Meter(sandbox)
+
+    def run(*blocks, init=None, **options):
+        chosen = RunOptions(**options)
+        results = meter.measure(annotate(sandbox, [row_of(block, init) for block in blocks], chosen), chosen)
+        return results if len(results) > 1 else results[0]
+
+    return run

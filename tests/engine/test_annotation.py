@@ -1,0 +1,207 @@
+import random
+
+import pytest
+from msgspec.structs import replace
+
+from blockmeter_schemas.options import RunOptions
+from blockmeter_schemas.rows import Annotation, Memory, Row
+from blockmeter_workers.annotation.search import annotate
+from blockmeter_workers.cpu import cpu_flags
+from blockmeter_workers.sandbox import layout
+from blockmeter_workers.x86.assembler import assemble
+
+H = bytes.fromhex
+
+
+def pages(result):
+    return [page for memory in result.annotation.memory for page in memory.pages]
+
+
+def register(result, name):
+    return int(result.annotation.registers[name], 16)
+
+
+def test_a_block_gets_the_registers_that_it_reads_and_the_pages_that_it_touches(annotated):
+    result = annotated("mov rax, [rdi]; add rax, rcx; mov [rsi+8], rax")
+    assert set(result.annotation.registers) == {"RCX", "RSI", "RDI"}
+    assert pages(result) == [register(result, "RDI") & -4096, register(result, "RSI") + 8 & -4096]
+    assert register(result, "RDI") % 4096 != register(result, "RSI") % 4096
+
+
+def test_an_absolute_address_is_mapped(annotated):
+    assert pages(annotated("mov rax, [0x20008]")) == [0x20000]
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        "movaps xmm0, [rsi+0x24]",
+        "mov rax, [rdi]; movaps [rax+8], xmm1",
+        "idiv esi",
+        "mov eax, edi; xor edx, edx; div dword [rsi+4]",
+        "mov eax, [rdi+4]; mov ebx, [eax]",
+        "movq rdx, xmm3; mov [rdx], ecx",
+        "push rax; push rcx; sub rsp, 0x120",
+        "pop rbp; pop r13",
+        "mov rax, [rdi]; add rdi, rsi; add rdi, rsi",
+        "movq mm1, [rbx]; paddb mm1, mm2",
+        "fmul st0, st3",
+        "ldmxcsr [rax]",
+        H("64488b042528000000"),  # mov rax, fs:[0x28]
+        H("65488b00"),  # mov rax, gs:[rax]
+        H("f3a4"),  # rep movsb
+        H("660f6f0d03000000 880d00000000"),  # an aligned load and a store, both RIP-relative
+    ],
+)
+def test_a_state_is_found(annotated, block):
+    result = annotated(block)
+    assert (result.status, result.error) == ("ok", None)
+    assert result.annotation.copies >= 30
+
+
+def test_an_aligned_operand_gets_an_aligned_address(annotated):
+    assert (register(annotated("movaps xmm0, [rsi+0x24]"), "RSI") + 0x24) % 16 == 0
+
+
+def test_rip_relative_targets_stay_put_and_distinct(annotated):
+    result = annotated(H("488b0500100000 48890500200000"))
+    assert pages(result) == [layout.RIP_DATA & -4096]
+
+
+def test_a_block_that_walks_over_pages_shares_them(annotated):
+    result = annotated("mov ecx, [rsi]; add rsi, 0x2000")
+    assert (result.status, result.shared_pages) == ("ok", True)
+
+
+@pytest.mark.parametrize(
+    ("block", "ran", "why"),
+    [
+        ("movzx esi, byte [rsi]", "movzx esi, byte [rsi+0x28000000]", "no page can be mapped"),
+        ("add rax, rcx; ret", "add rax, rcx", "closing `ret` at offset 3"),
+        ("add rax, rcx; call rax", "add rax, rcx", "closing `call rax`"),
+        ("movaps xmm0, [rax]; add rax, 4", "movups xmm0, [rax]; add rax, 4", "multiple of 16"),
+        ("xor ecx, ecx; div ecx", "xor ecx, ecx; or ecx, 1; div ecx", "divides by zero"),
+        ("fld1", "fld1; fstp st0", "fills the x87 stack"),
+    ],
+)
+def test_a_block_that_no_state_can_run_is_changed_least(annotated, block, ran, why):
+    result = annotated(block)
+    assert (result.status, result.hex, result.ran_hex) == ("adapted", assemble(block).hex(), assemble(ran).hex())
+    assert why in result.adaptation
+
+
+@pytest.mark.parametrize(
+    ("text", "code", "words"),
+    [
+        ("", "empty", "no bytes"),
+        ("abc", "bad_hex", "odd number"),
+        ("4.80E+02", "bad_hex", "spreadsheet"),
+        ("90" * 16385, "too_long", "16,384"),
+        ("9048", "undecodable", "offset 1"),
+        ("900f05", "forbidden", "`syscall` at offset 1"),
+        ("eb000f05", "forbidden", "`syscall` at offset 2"),
+        ("f4", "forbidden", "privileged"),
+        ("eb0090", "control_flow", "`jmp` at offset 0"),
+        ("c3", "control_flow", "`ret`"),
+        ("7401 90 75fb".replace(" ", ""), "control_flow", "several blocks"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_a_bad_row_fails_alone(sandbox, text, code, words):
+    results = annotate(sandbox, [Row(1, "90"), Row(2, text), Row(3, "90")], RunOptions())
+    assert [result.status for result in results] == ["ok", "failed", "ok"]
+    assert (results[1].line, results[1].error.code) == (2, code)
+    assert words in results[1].error.message
+
+
+def test_an_instruction_that_the_processor_lacks_names_its_feature(annotated):
+    if "xop" in cpu_flags():
+        pytest.skip("this processor has XOP")
+    error = annotated(H("8fe878c0c101")).error  # vprotb
+    assert error.code == "unsupported"
+    assert "XOP" in error.message
+
+
+def random_blocks(count):
+    chance = random.Random(7)
+    names = ["rax", "rcx", "rdx", "rbx", "rsi", "rdi", "r8"]
+    forms = [
+        "mov {a}, [{b}+{n}]",
+        "mov [{a}+{n}], {b}",
+        "add {a}, {b}",
+        "lea {a}, [{b}+{c}*4]",
+        "shr {a}, 3",
+        "push {a}",
+    ]
+    forms += ["pop {a}", "movaps xmm0, [{a}+{n}]", "div {a}", "add {a}, [{b}+{c}*8]", "xor {a}, {b}", "imul {a}, {b}"]
+
+    def line():
+        a, b, c = chance.choices(names, k=3)
+        return chance.choice(forms).format(a=a, b=b, c=c, n=8 * chance.randrange(1, 9))
+
+    return [Row(n, assemble("; ".join(line() for _ in range(chance.randint(1, 7)))).hex()) for n in range(count)]
+
+
+def test_annotations_repeat_in_any_order_and_work_when_given_back(sandbox):
+    rows = random_blocks(400)
+    results = annotate(sandbox, rows, RunOptions())
+    sandbox.restart()
+    assert annotate(sandbox, rows[::-1], RunOptions())[::-1] == results
+    found = [result for result in results if result.annotation]
+    assert len(found) >= 0.95 * len(rows)
+    given = [Row(result.line, result.ran_hex or result.hex, annotation=result.annotation) for result in found]
+    assert [result.annotation for result in annotate(sandbox, given, RunOptions())] == [row.annotation for row in given]
+
+
+def test_annotating_stops_between_batches_when_told(sandbox):
+    assert 0 < len(annotate(sandbox, [Row(1, "90")] * 1000, RunOptions(), lambda: False)) < 1000
+
+
+GIVEN = Annotation({"RCX": "0x15000"}, [Memory([0x15000], "0x0")])
+
+
+@pytest.mark.parametrize(
+    ("annotation", "words"),
+    [
+        (replace(GIVEN, memory=[]), "touches 0x15000, which is not mapped"),
+        (replace(GIVEN, memory=[Memory([layout.HARNESS], "0x0")]), "where none can be"),
+        (replace(GIVEN, memory=[Memory([layout.PROGRAM], "0x0")]), "where none can be"),
+        (replace(GIVEN, memory=[Memory([0x15000], "0x0", period=3)]), "fill"),
+        (replace(GIVEN, registers={"RIP": "0x1"}), "cannot be set"),
+        (replace(GIVEN, registers={"RCX": "0x1" + "0" * 16}), "cannot hold"),
+        (replace(GIVEN, rip_data=1), "RIP-relative"),
+    ],
+)
+def test_a_given_annotation_that_does_not_work_says_why(annotated, annotation, words):
+    error = annotated("cmp esi, [rcx]", annotation=annotation).error
+    assert error.code == "bad_annotation"
+    assert words in error.message
+
+
+def test_a_given_annotation_is_kept(annotated):
+    assert replace(annotated("cmp esi, [rcx]", annotation=GIVEN).annotation, copies=0) == GIVEN
+
+
+@pytest.mark.parametrize("target", ["exegesis", "gematria", "tfrecord-annotations"])
+def test_a_portable_state_lasts_for_ten_thousand_instructions(annotated, target):
+    result = annotated("push rax; mov rax, [rbx]; mov rcx, [rax]", target=target)
+    assert result.annotation.copies * 3 >= 10_000
+    assert len(pages(result)) >= 3334 * 8 // 4096 + 2
+    assert annotated("movzx esi, byte [rsi]", target=target).error.code == "unmappable"
+
+
+def test_a_portable_state_defines_what_llvm_reads_and_works_when_given_back(annotated):
+    block = H("31c0 488b0d00001000 a4")  # xor eax, eax; mov rcx, [rip+0x100000]; movsb
+    annotation = annotated(block, target="tfrecord-annotations").annotation
+    assert {"RAX", "DF"} <= set(annotation.registers)
+    assert annotated(block, annotation=annotation, target="tfrecord-annotations").annotation == annotation
+
+
+def test_init_fixes_part_of_the_state(annotated):
+    result = annotated("mov rax, [rdi+rcx]; mov [rsi], rax", init="ECX = 0x100; rsi=rdi+8")
+    assert (register(result, "RCX"), register(result, "RSI")) == (0x100, register(result, "RDI") + 8)
+
+
+@pytest.mark.parametrize("init", ["rcx", "rzz=1", "rcx=1;rcx=2", "xmm0=rax", "rax=rbx;rbx=rcx", "ecx=0x100000000"])
+def test_an_unreadable_init_fails_its_row(annotated, init):
+    assert annotated("nop", init=init).error.code == "bad_init"

@@ -1,0 +1,62 @@
+"""The `init` column, such as `rcx=4096;rsi=rdi`, which fixes part of a state."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from blockmeter_workers.annotation.record import fits
+from blockmeter_workers.annotation.values import WORD, pointer
+from blockmeter_workers.x86.block import BlockError
+from blockmeter_workers.x86.facts import GPR_NAMES
+
+_LOW_HALVES = {f"E{name[1:]}" if name[1].isalpha() else f"{name}D": name for name in GPR_NAMES}
+_NUMBER = r"(?:0X[0-9A-F]{1,128}|[0-9]{1,20})"
+_ASSIGNMENT = re.compile(rf"(?P<name>\w+)=(?:(?P<number>[+-]?{_NUMBER})|(?P<other>[A-Z]\w+)(?P<offset>[+-]{_NUMBER})?)")
+
+
+class Init(NamedTuple):
+    values: Mapping[str, int] = {}
+    follows: Mapping[str, tuple[str, int]] = {}  # a register, and an offset from it
+
+    def apply(self, registers: Mapping[str, int]) -> Mapping[str, int]:
+        fixed = {**registers, **self.values}
+        for name, (other, _) in self.follows.items():
+            if other not in self.values:  # if either must be a pointer, both are
+                fixed[other] = max(fixed.get(other, pointer(GPR_NAMES.index(other))), registers.get(name, 0))
+        return fixed | {name: fixed[other] + offset & WORD for name, (other, offset) in self.follows.items()}
+
+
+NO_INIT = Init()
+
+
+def _integer(text: str) -> int:
+    return int(text, 16 if "X" in text else 10)
+
+
+def init_of(columns: Mapping[str, str]) -> Init:
+    text = next((value for name, value in columns.items() if name.lower() == "init"), "")
+    if not text:
+        return NO_INIT
+    values, follows = {}, {}
+    for part in filter(None, re.split("[;,]", re.sub(r"[\s%$]", "", text.upper()))):
+        shown = part[:40].lower()
+        if not (match := _ASSIGNMENT.fullmatch(part)):
+            raise BlockError("bad_init", f"`{shown}` in the init column is not like `rcx=4096` or `rsi=rdi+64`.")
+        name = _LOW_HALVES.get(match["name"], match["name"])
+        if name in values or name in follows:
+            raise BlockError("bad_init", f"The init column sets {name.lower()} twice.")
+        if match["number"]:
+            value, width = _integer(match["number"]), 32 if match["name"] in _LOW_HALVES else 64
+            values[name] = value % (1 << width) if -(1 << width - 1) <= value < 0 else value
+            if not fits(name, values[name]) or (width == 32 and values[name] >> 32):
+                raise BlockError(
+                    "bad_init", f"`{shown}` in the init column names no register that can hold that value."
+                )
+        else:
+            other = _LOW_HALVES.get(match["other"], match["other"])
+            if name not in GPR_NAMES or other not in GPR_NAMES:
+                raise BlockError("bad_init", f"`{shown}` in the init column must tie one general register to another.")
+            follows[name] = other, _integer(match["offset"] or "0")
+    if chained := next((other for other, _ in follows.values() if other in follows), None):
+        raise BlockError("bad_init", f"The init column ties a register to {chained.lower()}, which is itself tied.")
+    return Init(values, follows)

@@ -1,0 +1,102 @@
+"""Adaptive sampling: visits each block of a batch in turn, again and again, until its interval is tight."""
+
+import math
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from blockmeter_schemas.options import DEFAULT_PRECISION, RunOptions
+from blockmeter_schemas.rows import Failure
+from blockmeter_workers.annotation.trial import locate_fault
+from blockmeter_workers.sandbox.layout import STAMPS_AT
+from blockmeter_workers.sandbox.process import Sandbox
+from blockmeter_workers.timing.counters import Counters
+from blockmeter_workers.timing.plan import Plan
+from blockmeter_workers.timing.statistics import Estimates, estimate, median, prefer_quiet
+from blockmeter_workers.timing.visits import SAMPLES_PER_VISIT, Visits, visit
+
+SAMPLE_CYCLES = 16_000
+_FIRST_VISITS, _MOST_VISITS = 3, 8
+_PAIR_VISITS = 3  # times as many, since a verdict rests on each pair
+_VISITS_CAP = 256
+_QUIET_SHARE = 0.8  # of the core's width that the wide probe gets when no sibling is busy
+_FUSED = 1.5  # instructions that a core may fuse into each of its slots
+_NEAR_THE_PROBE = 0.6
+
+
+class Sampled(NamedTuple):
+    cycles: Estimates
+    possible: NDArray[np.bool_]
+    shared_core: NDArray[np.bool_]
+    width_limited: NDArray[np.bool_]
+    ratios: Estimates | None  # by pair
+    failures: dict[int, Failure]
+
+
+class Sampler:
+    def __init__(self, sandbox: Sandbox, counters: Counters, width: int) -> None:
+        self.counters = counters
+        self.width = width
+        self.chain_latency = 3
+        # What the latest visits showed.
+        self.ticks_per_cycle = 1.0
+        self.ticks_per_nanosecond = 0.0
+        self.probe_width = 0.0
+        self.quiet_share = 0.0
+        self._sandbox = sandbox
+        self._origin: tuple[int, int] | None = None
+        sandbox.count_with(counters.events)
+
+    def sample(self, plans: Sequence[Plan], options: RunOptions) -> Sampled:
+        scale = _PAIR_VISITS if options.paired else 1
+        # An interval narrows with the square root of the visits.
+        most = min(_VISITS_CAP, math.ceil(_MOST_VISITS * scale * max(1, DEFAULT_PRECISION / options.precision) ** 2))
+        shape = len(plans), 2 * most, SAMPLES_PER_VISIT  # the second half is for values that cannot be true
+        cycles, widths = np.full(shape, np.nan), np.full(shape, np.nan)
+        sizes = np.array([len(plan.block.instructions) for plan in plans])
+        failures: dict[int, Failure] = {}
+        pending, ratios = np.arange(len(plans)), None
+        for visits in range(1, shape[1] + 1):
+            seen = visit(self._sandbox, [plans[place] for place in pending.tolist()], self.counters, self.chain_latency)
+            cycles[pending, visits - 1], widths[pending, visits - 1] = seen.cycles, seen.width
+            for row in np.flatnonzero(seen.reports[:, 0]).tolist():
+                place = int(pending[row])
+                block, program, _ = plans[place]
+                failures[place] = locate_fault(block, seen.reports[row], program.body_address).failure
+            if visits == 1:
+                self._note_conditions(seen)
+            if visits >= _FIRST_VISITS * scale:
+                kept, shared = prefer_quiet(cycles[:, :visits], widths[:, :visits] > _QUIET_SHARE * self.width)
+                estimates = estimate(kept)
+                fastest = sizes / (_FUSED * max(self.width, self.probe_width))
+                possible = (estimates.value >= fastest) & (estimates.half_width < 1)
+                loose = estimates.half_width > options.precision
+                if options.paired:
+                    with np.errstate(all="ignore"):
+                        ratios = estimate(kept[1::2] / kept[::2])
+                    loose = np.repeat(ratios.half_width > options.precision / 2, 2)
+                wanted = ~possible | (loose & (visits < most))
+                pending = np.flatnonzero(wanted)
+            pending = pending[~np.isin(pending, list(failures))] if failures else pending
+            if not len(pending):
+                break
+        if visits < _FIRST_VISITS * scale:  # every block faulted
+            nothing = np.zeros(len(plans), bool)
+            return Sampled(estimate(cycles), nothing, nothing, nothing, None, failures)
+        near = sizes > _NEAR_THE_PROBE * median(widths[:, :visits].reshape(len(plans), -1)) * estimates.value
+        return Sampled(estimates, possible, shared, shared & near, ratios, failures)
+
+    def _note_conditions(self, seen: Visits) -> None:
+        sound = ~np.isnan(seen.cycles)
+        if not sound.any():
+            return
+        self.ticks_per_cycle = float(np.median(seen.ticks_per_cycle[sound.any(axis=1)]))
+        self.probe_width = float(np.median(seen.width[sound]))
+        self.quiet_share = float(np.mean(seen.width[sound] > _QUIET_SHARE * self.width))
+        if not self.counters.events and sound[-1].any():
+            now = int(seen.reports[-1, STAMPS_AT]), time.monotonic_ns()
+            self._origin = self._origin or now
+            self.ticks_per_nanosecond = (now[0] - self._origin[0]) / max(1, now[1] - self._origin[1])
