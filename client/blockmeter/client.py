@@ -149,8 +149,8 @@ class Client:
         check_options(options)
         destination = Destination(output, format)
         ids = [_id(job) for job in ([jobs] if isinstance(jobs, Job | str) else jobs)]
-        path, query = (_path(ids[0], "/export"), {}) if len(ids) == 1 else ("/v1/export", {"job": ids})
-        query = query | msgspec.structs.asdict(options) | {"partial": partial}
+        query = msgspec.structs.asdict(options) | {"partial": partial, "job": None if len(ids) == 1 else ids}
+        path = _path(ids[0], "/export") if len(ids) == 1 else "/v1/export"
 
         def attempt() -> ExportReport:
             with self._connection.stream("GET", path, query) as response:

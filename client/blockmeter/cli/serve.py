@@ -22,7 +22,7 @@ def serve(
         str | None, typer.Option(help="Best given in the variable. By default one is made and kept in the data folder.")
     ] = None,
 ) -> None:
-    """Run Redis, the API, the dashboard and workers, and restart any that die. --cores none starts no worker."""
+    """Run Redis, the API and workers, and restart any that die. --cores none starts no worker."""
 
     def announce(endpoint: stack.Endpoint, sign_in_link: str) -> None:
         print(f"blockmeter is serving at {endpoint.url}\nSign in: {sign_in_link}", flush=True)

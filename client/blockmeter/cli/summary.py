@@ -21,6 +21,7 @@ FAILURES: dict[FailureCode, str] = {
     "unstable": "no reading could be true; a retry may help",
     "crashed": "the block brought its sandbox down",
     "bad_annotation": "the state that the input gives does not work",
+    "bad_init": "the init column cannot be read, or the block cannot run from it",
 }
 FLAGS = {
     "shared_core": "something else, most likely a sibling hyperthread, kept the core busy. Dependency chains still "

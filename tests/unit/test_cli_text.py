@@ -1,0 +1,39 @@
+import re
+from pathlib import Path
+from typing import get_args
+
+from typer.main import get_command
+
+from blockmeter import Job
+from blockmeter.cli import app
+from blockmeter.cli.summary import FAILURES, FLAGS, summary
+from blockmeter_schemas.jobs import Flags
+from blockmeter_schemas.rows import FailureCode
+
+COMMANDS = get_command(app).commands
+OPTIONS = [option for command in COMMANDS.values() for option in command.params if option.opts[0].startswith("--")]
+
+
+def test_every_code_and_flag_has_plain_words():
+    assert set(FAILURES) == set(get_args(FailureCode))
+    assert set(FLAGS) == set(Flags.model_fields)
+
+
+def test_the_summary_explains_only_the_flags_that_occur():
+    fields = dict.fromkeys(Job.model_fields) | {"id": "a", "state": "done", "options": {}, "histogram": []}
+    fields |= {"counts": {"total": 2000, "ok": 2000}, "failures": {}, "created_at": 0}
+    lines = summary(Job.model_validate(fields | {"flags": {"shared_core": 1500, "width_limited": 1}}))
+    assert lines[-2:] == [
+        f"shared_core (1,500 rows): {FLAGS['shared_core']}",
+        f"width_limited (1 row): {FLAGS['width_limited']}",
+    ]
+    assert summary(Job.model_validate(fields | {"flags": {}})) == lines[:-2]
+
+
+def test_every_option_has_the_variable_of_its_name():
+    assert [option.opts[0] for option in OPTIONS] == [f"--{option.name.replace('_', '-')}" for option in OPTIONS]
+
+
+def test_every_command_and_option_is_in_the_manual():
+    words = set(re.findall(r"[\w-]+", (Path(__file__).parents[2] / "docs/cli.md").read_text()))
+    assert {*COMMANDS, *(option.opts[0] for option in OPTIONS)} <= words
