@@ -18,6 +18,7 @@ from blockmeter_workers.x86.facts import (
     RCX,
     RDX,
     RIP_RELATIVE,
+    RSP,
     IcedId,
     bit_of,
     bits,
@@ -28,6 +29,7 @@ from blockmeter_workers.x86.operands import alignment_needed, has_memory_operand
 
 _DISPLACEMENT = 0x2800_0000  # clear of the pages that registers and memory point at
 _CODES, _REGISTER_NAMES = names_of(Code), names_of(Register)
+_REALIGN = "lea rsp, [rsp-8]"
 _UNALIGNED = {"MOVAPS": "MOVUPS", "MOVAPD": "MOVUPD", "MOVDQA": "MOVDQU"}
 
 
@@ -93,7 +95,7 @@ def _moved(code: bytes, by: int, narrow: bool = False) -> bytes:
     wide = any(RegisterExt.is_gpr64(register) for register in (changed.memory_base, changed.memory_index))
     narrow = not wide and bool(changed.memory_base or changed.memory_index)
     changed.memory_displacement = displacement % (1 << (32 if narrow else 64))
-    changed.memory_displ_size = 4 if narrow else 8
+    changed.memory_displ_size = 1 if displacement else 0  # the encoder takes the shortest form from here on
     return _encoded(changed)
 
 
@@ -101,12 +103,12 @@ def _low_half(register: IcedId) -> IcedId:
     return RegisterExt.full_register32(register) if RegisterExt.is_gpr64(register) else register
 
 
-def _masked(code: bytes, mask: int) -> bytes:
-    """The instruction, after its address registers are cut down. They still wait for whatever made them."""
+def _masked(code: bytes, mask: int, by: int) -> bytes:
+    """The instruction, moved, after its address registers are masked. They still wait for whatever made them."""
     registers = [bit_of(register) for register in (decoded(code).memory_base, decoded(code).memory_index)]
     names = [GPR_NAMES[bit].lower() for bit in dict.fromkeys(registers) if 0 <= bit < len(GPR_NAMES)]
     aligned = -decoded(code).memory_displacement % 64
-    return assemble("; ".join(f"and {name}, {mask}" for name in names)) + _moved(code, _DISPLACEMENT + aligned)
+    return assemble("; ".join(f"and {name}, {mask}" for name in names)) + _moved(code, by + aligned)
 
 
 def _unaligned(code: bytes) -> bytes:
@@ -144,10 +146,11 @@ def _replacements(block: Block, index: int, fault: Fault) -> Iterator[bytes]:
         if fault.code == "misaligned":
             yield _unaligned(code)
             yield _moved(code, -fault.address % alignment_needed(code))
+            yield _masked(code, -alignment_needed(code), 0)
         else:
             yield _moved(code, _DISPLACEMENT)
             yield _moved(code, _DISPLACEMENT, narrow=True)
-        yield _masked(code, 0x3C0)
+        yield _masked(code, 0x3C0, _DISPLACEMENT)
     elif pointers := facts.addresses & GPRS:  # the stack or a string instruction, which take no displacement
         names = [GPR_NAMES[bit].lower() for bit in bits(pointers)]
         confined = [
@@ -175,6 +178,10 @@ def adaptations(block: Block, fault: Fault) -> Iterator[Adapted]:
     if fault.instruction is None or fault.code not in ("unmappable", "misaligned", "divide_error", "too_many_pages"):
         return
     index = fault.instruction
+    if fault.code == "misaligned" and (block.instructions[index].addresses & block.written) >> RSP & 1:
+        # A prologue or an epilogue, without the call or return that would have kept the stack aligned.
+        change = f"added `{_REALIGN}` at the end, since {block.name(index)} {fault.reason}"
+        yield Adapted(decode(block.code + instruction(_REALIGN)), change)
     try:
         for replacement in _replacements(block, index, fault):
             if replacement != block.instructions[index].code:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from blockmeter_workers.annotation.trial import Fault, Trial
 from blockmeter_workers.annotation.values import LINE, WORD, pointer, repeated, vector_names
-from blockmeter_workers.sandbox.layout import LOWEST_PAGE
+from blockmeter_workers.sandbox.layout import LOWEST_PAGE, USER_END
 from blockmeter_workers.sandbox.program import DEFAULT_FLAGS, Fill, State
 from blockmeter_workers.x86.block import Block
 from blockmeter_workers.x86.dataflow import inputs_behind, origin_of
@@ -96,6 +96,8 @@ def alternatives(block: Block, trial: Trial, fills: Sequence[Fill], narrow: bool
     yield _with(state, dict.fromkeys(numbers, 0))
     if causes >> MEMORY & 1:
         yield from (state._replace(fill=fill) for fill in fills)
+        if fault.address >= USER_END or not fault.address:  # perhaps loaded from between two pointers
+            yield from (state._replace(fill=fills[0]._replace(value=fills[0].value + shift)) for shift in range(1, 8))
     if causes & VECTORS:
         yield from (_with_vectors(block, state, word, narrow) for word in (0, pointer(FIRST_VECTOR), LINE << 32 | LINE))
     if causes & block.inputs & 1 << FLAGS:

@@ -1,0 +1,72 @@
+"""Runs the command line as a user does, and the peer beside it."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from benchmarks.served import BLOCKMETER, blocks_in
+from blockmeter_schemas.rows import Result
+from blockmeter_workers.x86.extract import extract_blocks
+
+ONE_CORE = str(max(os.sched_getaffinity(0)))
+TWO_CORES = ",".join(map(str, sorted(os.sched_getaffinity(0))[-2:]))
+LIBRARIES = [Path("/usr/lib/x86_64-linux-gnu", name) for name in ("libc.so.6", "libm.so.6", "libstdc++.so.6")]
+
+
+def corpus_blocks(folder: Path, count: int | None = None, seed: int = 1) -> list[str]:
+    return sample([code for code in blocks_in(sorted(folder.glob("*.csv"))) if code], count, seed)
+
+
+def binary_blocks(paths: Iterable[Path], count: int | None = None) -> list[str]:
+    return sample([block.hex for block in extract_blocks(paths)], count)
+
+
+def sample(blocks: list[str], count: int | None, seed: int = 1) -> list[str]:
+    """`count` blocks in random order. They repeat only if there are too few."""
+    random.Random(seed).shuffle(blocks)
+    return (blocks * -(-count // len(blocks)))[:count] if count else blocks
+
+
+def timed(*arguments: Any, check: bool = True) -> tuple[float, str]:
+    """The seconds that a command takes from cold, and what it prints."""
+    start = time.perf_counter()
+    done = subprocess.run(
+        [*BLOCKMETER, *map(str, arguments)], capture_output=True, text=True, timeout=3600, check=False
+    )
+    if check and done.returncode:
+        sys.exit(done.stderr)
+    return time.perf_counter() - start, done.stdout
+
+
+def write_blocks(path: Path, blocks: Iterable[str]) -> Path:
+    path.write_text("hex,name\n" + "".join(f"{code},b{number}\n" for number, code in enumerate(blocks)))
+    return path
+
+
+def run(blocks: list[str], *options: str, cores: str = ONE_CORE, command: str = "run") -> tuple[float, list[Result]]:
+    with tempfile.TemporaryDirectory() as folder:
+        output = Path(folder, "out.jsonl")
+        seconds, _ = timed(
+            command, write_blocks(Path(folder, "in.csv"), blocks), "-o", output, "--cores", cores, *options
+        )
+        return seconds, msgspec.json.Decoder(Result).decode_lines(output.read_bytes())
+
+
+def peer_rate(script: Path) -> float:
+    """Blocks a second of llvm-exegesis, as the script that drives it reports them."""
+    report = subprocess.run([sys.executable, script], capture_output=True, check=True, timeout=600).stdout
+    return json.loads(report)["blocks_per_second"]
+
+
+def report(name: str, **figures: Any) -> None:
+    shown = {key: float(f"{value:.4g}") if isinstance(value, float) else value for key, value in figures.items()}
+    print(json.dumps({"benchmark": name, **shown}), flush=True)

@@ -1,0 +1,107 @@
+"""Blocks a second through the whole product, start-up included, against llvm-exegesis in the same run.
+
+python -m benchmarks.throughput CORPUS_FOLDER PEER_SCRIPT [--only one_core,annotating,two_cores,latency,leaks,growth]
+"""
+
+import argparse
+import statistics
+import subprocess
+import tempfile
+import time
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+from benchmarks.runs import ONE_CORE, TWO_CORES, corpus_blocks, peer_rate, report, run, write_blocks
+from benchmarks.served import BLOCKMETER, Served, until
+
+peer = cache(peer_rate)
+
+
+def _against_peer(name: str, arguments: argparse.Namespace, count: int, command: str) -> None:
+    seconds, results = run(corpus_blocks(arguments.corpus, count), command=command)
+    rate, ok = count / seconds, sum(result.status == "ok" for result in results) / count
+    report(
+        name, rows=count, ok=ok, blocks_per_second=rate, peer=peer(arguments.peer), ratio=rate / peer(arguments.peer)
+    )
+
+
+def one_core(arguments: argparse.Namespace) -> None:
+    for count in (10_000, 50_000):
+        _against_peer("run", arguments, count, "run")
+
+
+def annotating(arguments: argparse.Namespace) -> None:
+    _against_peer("annotate", arguments, 100_000, "annotate")
+
+
+def two_cores(arguments: argparse.Namespace) -> None:
+    blocks = corpus_blocks(arguments.corpus, 100_000)
+    one, two = run(blocks)[0], run(blocks, cores=TWO_CORES)[0]
+    report("two cores", one_core_seconds=one, two_cores_seconds=two, ratio=one / two)
+
+
+def latency(arguments: argparse.Namespace) -> None:
+    blocks = corpus_blocks(arguments.corpus, 100)
+    cold = [run([code])[0] for code in blocks[:5]]
+    warm = []
+    with tempfile.TemporaryDirectory() as folder, Served(Path(folder), "--cores", ONE_CORE) as service:
+        until(service.workers)
+        for code in blocks:
+            start = time.perf_counter()
+            service.results(service.submit([code], 1))
+            warm.append(1000 * (time.perf_counter() - start))
+    p95 = statistics.quantiles(warm, n=20)[-1]
+    report("one block", cold_seconds=statistics.median(cold), median_ms=statistics.median(warm), p95_ms=p95)
+
+
+def leaks(arguments: argparse.Namespace) -> None:
+    blocks = corpus_blocks(arguments.corpus)
+    with tempfile.TemporaryDirectory() as folder, Served(Path(folder), "--cores", ONE_CORE) as service:
+        for count in (100, 50_000):
+            service.results(service.submit(blocks, count))
+            time.sleep(1)
+            parts = service.parts()
+            processes = parts["worker"] + parts["sandbox"]
+            report(
+                "worker",
+                after_blocks=count,
+                pid=processes[0].pid,
+                processes=len(processes),
+                descriptors=[process.num_fds() for process in processes],
+                mappings=[len(process.memory_maps(grouped=False)) for process in processes],
+            )
+
+
+def _watched(source: Path) -> tuple[float, float]:
+    """The seconds of a `run`, and the most megabytes that its processes held at once."""
+    command = [*BLOCKMETER, "run", source, "-o", source.with_suffix(".out.csv"), "--cores", TWO_CORES]
+    start, peak = time.perf_counter(), 0
+    with psutil.Popen(command, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                peak = max(peak, sum(part.memory_info().rss for part in [process, *process.children(recursive=True)]))
+            time.sleep(0.25)
+    assert process.returncode == 0
+    return time.perf_counter() - start, peak / 1e6
+
+
+def growth(arguments: argparse.Namespace) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        files = [write_blocks(Path(folder, f"{n}.csv"), corpus_blocks(arguments.corpus, n)) for n in (10**5, 10**6)]
+        (small, small_peak), (large, large_peak) = map(_watched, files)
+    figures = {"seconds": [round(small, 1), round(large, 1)], "megabytes": [round(small_peak), round(large_peak)]}
+    report("growth", **figures, time_ratio=large / small, memory_ratio=large_peak / small_peak)
+
+
+if __name__ == "__main__":
+    checks = {check.__name__: check for check in (one_core, annotating, two_cores, latency, leaks, growth)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path, help="a folder of BHive's CSV files")
+    parser.add_argument("peer", type=Path, help="a script that runs llvm-exegesis and prints its blocks_per_second")
+    parser.add_argument("--only", default=",".join(checks))
+    chosen = parser.parse_args()
+    for name in chosen.only.split(","):
+        checks[name](chosen)
