@@ -54,6 +54,7 @@ def wait_for_work(service: Served, job_id: str, workers: int) -> bool:
 
 
 def run_faults(folder: Path, kills: int, seed: int, rows: int, *arguments: str) -> dict[str, Any]:
+    """On a machine so quick that the job ends before the kills do, starts over with twice the rows."""
     chance = random.Random(seed)
     faults = [*islice(cycle(TARGETS), kills), "flushall"]
     chance.shuffle(faults)
@@ -73,7 +74,13 @@ def run_faults(folder: Path, kills: int, seed: int, rows: int, *arguments: str) 
             pauses[target] = max(pauses.get(target, 0), round(time.monotonic() - started, 1))
         report = audit(service.results(job_id, seconds=600), SURE_BLOCKS, rows)
         report["counted_once"] = finished(service.job(job_id)) == rows
-    return report | {"all_struck_in_mid_job": struck.total() == len(faults), "faults": struck, "longest_pause": pauses}
+    if struck.total() < len(faults) and is_sound(report):
+        return run_faults(folder, kills, seed, 2 * rows, *arguments)
+    return report | {"rows": rows, "faults": struck, "longest_pause": pauses}
+
+
+def is_sound(report: dict[str, Any]) -> bool:
+    return report["each_row_once_in_order"] and report["counted_once"] and not report["failed_otherwise"]
 
 
 def main() -> None:
@@ -85,10 +92,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         report = run_faults(Path(folder), options.kills, options.seed, options.rows)
     print(json.dumps(report))
-    sound = all(report[check] for check in ("each_row_once_in_order", "counted_once", "all_struck_in_mid_job"))
-    sys.exit(
-        not sound or report["failed_otherwise"] > 0 or max(report["longest_pause"].values()) > MOST_SECONDS_TO_RESUME
-    )
+    sys.exit(not is_sound(report) or max(report["longest_pause"].values()) > MOST_SECONDS_TO_RESUME)
 
 
 if __name__ == "__main__":

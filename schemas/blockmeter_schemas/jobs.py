@@ -38,6 +38,8 @@ class JobOptions(Record):
     breakdown: bool = False
     annotate_only: bool = False
     target: Target | None = Field(None, description="Keep annotations within what this format can hold")
+    align: int = Field(0, ge=0, le=63, description="Bytes from the start of a cache line to the start of the block")
+    paired: bool = Field(False, description="Rows come as pairs, a before and an after, that are timed in turn")
 
     @field_validator("skip", "limit", mode="before")
     @classmethod

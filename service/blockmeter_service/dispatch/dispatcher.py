@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import msgspec
 from kombu.exceptions import KombuError
-from redis.exceptions import RedisError
+from redis.exceptions import OutOfMemoryError, RedisError
 from zstandard import ZstdError
 
 from blockmeter_service.dispatch.feed import Feed
@@ -26,6 +26,7 @@ TICK_SECONDS = 0.5
 CHUNKS_PER_WORKER = 3  # one in hand, and enough behind it to ride out a slow sync
 WINDOW_BYTES, WINDOW_BYTES_PER_WORKER = 16 << 20, 256 << 10  # of input; annotations make it a few times larger
 REDIS_SHARE = 0.6  # of maxmemory: what is already offered must have room to grow into results
+REDIS_JAMMED = 0.95  # workers cannot commit, so only emptying the ledger makes room
 COLLECT_MOST = 256
 BATCH_FROM, BATCH_SECONDS = 4, 0.02  # when results stream in, let them gather so that one sync covers many
 WORKER_GRACE_SECONDS = 2  # workers start and restart one by one; do not judge the fleet by the first
@@ -162,8 +163,11 @@ class Dispatcher:
         used, most = self._ledger.memory()
         in_flight = sum(feed.open_bytes for feed in self._feeds.values())
         room = WINDOW_BYTES + WINDOW_BYTES_PER_WORKER * len(self.fleet.workers) - in_flight
-        if most and (room := min(room, int(most * REDIS_SHARE - used) // 4)) <= 0 and not in_flight:
-            return REDIS_FULL
+        if most and (room := min(room, int(most * REDIS_SHARE - used) // 4)) <= 0:
+            if not in_flight:
+                return REDIS_FULL
+            if used > most * REDIS_JAMMED:
+                raise OutOfMemoryError("near maxmemory")
         jobs_in = Counter(group for _, group in running)
         for feed, group in sorted(running, key=lambda match: match[0].open_chunks):
             window = 2 + CHUNKS_PER_WORKER * group.annotators // jobs_in[group]

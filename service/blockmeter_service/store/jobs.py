@@ -48,7 +48,7 @@ class Store:
     def remove_strays(self) -> None:
         """Uploads and deletions that a crash cut short. Call it before any upload starts."""
         known = {job_id for (job_id,) in self.catalog.query("SELECT id FROM jobs")}
-        for path in self._files.glob("?" * 12 + ".r*"):
+        for path in self._files.glob("[0-9a-f]" * 12 + ".r*"):
             if path.stem not in known and path.suffix in (".rows", ".results"):
                 path.unlink()
 

@@ -67,15 +67,18 @@ class JobReader:
         raise NotFoundError(f"Job {self.job.id} has no result for line {line}.")
 
     def failed_rows(self) -> Iterator[Row]:
-        """As they were uploaded, with any annotation that they gave."""
+        """As they were uploaded, with any annotation that they gave. In a job of pairs, with their partners."""
+        group, next_row = 2 if self.job.options["paired"] else 1, 0
         for piece in self.pieces(tag="failed"):
             chunk = next(self.chunks(piece.start), None)
             if chunk is None:
                 raise self._gone()
             rows = unpack_rows(self.packed_rows(chunk))
             for offset, text in self.exceptions(piece):
-                if msgspec.json.decode(text, type=Result).status == "failed":
-                    yield rows[piece.start - chunk.start + offset]
+                first = (piece.start + offset) // group * group
+                if first >= next_row and msgspec.json.decode(text, type=Result).status == "failed":
+                    next_row = first + group
+                    yield from rows[first - chunk.start : next_row - chunk.start]
 
     def _extents(self, select: str, table: str, row: int, *parameters: object) -> Iterator[Extent]:
         before = f"SELECT start FROM {table} WHERE job = ? AND start <= ? ORDER BY start DESC LIMIT 1"

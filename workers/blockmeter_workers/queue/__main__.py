@@ -16,6 +16,8 @@ from blockmeter_workers.queue.logs import configure_logs, log
 from blockmeter_workers.queue.tasks import consume
 from blockmeter_workers.queue.worker import Worker
 
+FALSE_START_SECONDS = 0.5  # the supervisor then pauses before it tries again
+
 
 def wait_for(redis: Redis) -> None:
     pause = 0.01
@@ -31,10 +33,16 @@ def wait_for(redis: Redis) -> None:
             return
 
 
+def play_down(record: logging.LogRecord) -> bool:
+    """Celery reports a lost connection as a crash, with a traceback. Here it is routine."""
+    record.levelname, record.exc_info = "WARNING", None
+    record.msg = str(record.msg).replace("Unrecoverable error", "stopped consuming")
+    return True
+
+
 def main(name: str, core: int) -> None:
     configure_logs(name)
-    logging.getLogger("celery.worker").setLevel(logging.CRITICAL + 1)  # it calls a lost connection a crash
-    logging.getLogger("celery.app.trace").setLevel(logging.ERROR)
+    logging.getLogger("celery.worker").addFilter(play_down)
     url = os.environ.pop("BLOCKMETER_REDIS")
     os.sched_setaffinity(0, {core})
     redis = connect(url)
@@ -44,11 +52,12 @@ def main(name: str, core: int) -> None:
     try:
         worker.join()
     except RedisError as error:
-        worker.leave(f"Redis failed: {error}")
+        worker.leave(f"Redis failed: {error}", failed=True)
     while not worker.stages:  # it stays only to say what is wrong
         signal.pause()
+    joined = time.monotonic()
     consume(make_app(url), worker)
-    worker.leave("the connection to Redis ended")
+    worker.leave("the connection to Redis ended", failed=time.monotonic() - joined < FALSE_START_SECONDS)
 
 
 if __name__ == "__main__":

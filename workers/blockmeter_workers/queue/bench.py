@@ -10,8 +10,6 @@ from blockmeter_workers.queue.ledger import Lease
 from blockmeter_workers.sandbox.process import Sandbox
 from blockmeter_workers.timing.meter import Meter
 
-SELF_TEST_TRIES = 3  # the other parts are starting at the same time, which may spoil one try
-
 
 class Bench:
     """Use on the main thread only: the sandbox dies with the thread that started it."""
@@ -23,16 +21,17 @@ class Bench:
         try:
             self._sandbox = Sandbox(shared_memory)
             self.meter = Meter(self._sandbox)
-            for _ in range(SELF_TEST_TRIES):
-                if (problem := self.meter.self_test()) is None:
-                    break
-            self.problem = problem
+            self.problem = self.meter.self_test()
         except MachineError as error:
             self.meter, self.problem = None, str(error)
 
     @property
     def clock(self) -> ClockKind | None:
         return self.meter.clock if self.meter else None
+
+    def calibration(self) -> tuple[float | None, float | None]:
+        """Gigahertz and noise."""
+        return (float(self.meter.ghz), float(self.meter.noise)) if self.meter else (None, None)
 
     def run(self, lease: Lease, rows: list[Any], proceed: Callable[[], bool]) -> list[Result]:
         assert self.meter is not None

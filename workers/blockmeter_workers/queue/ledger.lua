@@ -21,7 +21,7 @@ local OVERDUE_MS = 2000    -- a wait so much longer at the other stage overrides
 
 local call = redis.call
 local clock = call('TIME')
-local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+local now = clock[1] * 1000 + clock[2] / 1000
 
 local function parse(piece)
   return string.match(piece, '^([^:]+):([^:]+):%d+:(%d+):')

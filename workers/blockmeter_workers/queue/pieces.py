@@ -93,7 +93,7 @@ class Finished(Struct, array_like=True):
         return cls(
             tally=Tally.of(results),
             last_line=results[-1].line,
-            lines=zstandard.compress(_JSON.encode_lines(results), 3),
+            lines=zstandard.ZstdCompressor(write_checksum=True).compress(_JSON.encode_lines(results)),
             exceptions=pack(exceptions) if exceptions else b"",
         )
 

@@ -42,6 +42,7 @@ class Worker:
         self._thermometer = find_thermometer(core)
         self._rate = Rate()
         self._budgets = measure_budgets()
+        self._ghz, self._noise = self._bench.calibration()
         self._started = self._progress_at = time.monotonic()
         self._budgets_at = 0.0
         self._piece: Piece | None = None
@@ -76,7 +77,7 @@ class Worker:
         except MachineError as error:  # not the rows' fault
             with suppress(RedisError):
                 self._ledger.release(died=False)
-            self.leave(str(error))
+            self.leave(str(error), failed=True)
         except Exception:
             log.exception("turn failed", extra={"piece": self._piece and self._piece.id})
             self._bench.distrust()
@@ -87,7 +88,7 @@ class Worker:
             self.leave("asked to stop")
         return following
 
-    def leave(self, reason: str) -> NoReturn:
+    def leave(self, reason: str, *, failed: bool = False) -> NoReturn:
         """Exits at once. Nothing of value is held here, and Celery's own shutdown waits on a Redis that may be gone."""
         self._busy = True
         log.info("worker leaving", extra={"reason": reason})
@@ -95,7 +96,7 @@ class Worker:
             self._bench.close()
             self._roster.leave(self.name)
         finally:
-            os._exit(0)
+            os._exit(failed)
 
     def _work_on(self, lease: Lease) -> Stage | None:
         piece = lease.piece
@@ -113,12 +114,14 @@ class Worker:
         successors = after_turn(lease, rows, self._bench.run(lease, rows, proceed))
         following = self._ledger.commit(piece, successors)
         self._rate.add(sum(successor.size for successor, _ in successors if successor.stage == "finished"))
-        self._keep_budgets()
+        self._take_stock()
         return following
 
-    def _keep_budgets(self) -> None:
+    def _take_stock(self) -> None:
+        """Between turns, where reading /proc disturbs no measurement."""
         if time.monotonic() - self._budgets_at >= BUDGET_CHECK_SECONDS:
             self._budgets, self._budgets_at = measure_budgets(), time.monotonic()
+            self._ghz, self._noise = self._bench.calibration()
             if exceeded := self._budgets.exceeded():
                 self.leave(f"over its budget of {' and '.join(exceeded)}")
 
@@ -146,7 +149,7 @@ class Worker:
                 os.kill(os.getpid(), signal.SIGTERM)
 
     def _report(self) -> Report:
-        meter, piece = self._bench.meter, self._piece
+        piece = self._piece
         self._rate.add(0)
         return Report(
             name=self.name,
@@ -158,8 +161,8 @@ class Worker:
             shared_memory=self._shared_memory,
             problem=self._bench.problem,
             job=piece.job if piece else None,
-            ghz=float(meter.ghz) if meter else None,
-            noise=float(meter.noise) if meter else None,
+            ghz=self._ghz,
+            noise=self._noise,
             celsius=read_celsius(self._thermometer),
             blocks_per_second=round(self._rate.per_second(), 1),
             **self._budgets._asdict(),

@@ -1,0 +1,184 @@
+"""A real `serve`, and what it survives."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+from gzip import compress
+
+import psutil
+import pytest
+from redis import Redis
+
+from benchmarks.faults import is_sound, run_faults
+from benchmarks.served import BLOCKMETER, SURE_BLOCKS, Served, audit, finished, free_port, redis_server, until
+from blockmeter_service.stack import Endpoint, find_local_service
+
+pytestmark = pytest.mark.usefixtures("x86_64")
+ONE_CORE = "--cores", str(min(os.sched_getaffinity(0)))
+
+
+def assert_whole(service, job, rows):
+    report = audit(service.results(job), SURE_BLOCKS, rows)
+    assert (report["each_row_once_in_order"], report["failed_otherwise"]) == (True, 0)
+
+
+def gone(processes):
+    return all(not process.is_running() or process.status() == psutil.STATUS_ZOMBIE for process in processes)
+
+
+@contextmanager
+def held_at_start(service, rows):
+    """A running job that cannot finish before the block ends."""
+    worker = psutil.Process(until(service.workers)[0]["pid"])
+    worker.suspend()
+    job = service.submit(SURE_BLOCKS, rows)
+    until(lambda: service.job(job)["state"] == "running")
+    yield job
+    worker.resume()
+
+
+def refusal(service, *arguments):
+    done = subprocess.run([*BLOCKMETER, *arguments], env=service.environment, capture_output=True, timeout=60)
+    assert (done.returncode != 0, len(done.stderr.splitlines())) == (True, 1), done.stderr
+    return done.stderr.decode()
+
+
+def test_every_kind_of_kill_and_a_flush(tmp_path):
+    report = run_faults(tmp_path, 6, 1, 20_000, *ONE_CORE)
+    assert is_sound(report), report
+    assert len(report["faults"]) == 7
+
+
+def test_a_worker_over_budget_is_replaced_and_a_stop_is_graceful(tmp_path):
+    with Served(tmp_path, *ONE_CORE, BLOCKMETER_WORKER_DESCRIPTORS="3") as service:
+        assert_whole(service, service.submit(SURE_BLOCKS, 20), 20)
+        del service.environment["BLOCKMETER_WORKER_DESCRIPTORS"]
+        assert service.stop() == 0
+        service.start()
+        job = service.submit(SURE_BLOCKS, 3000)
+        until(lambda: finished(service.job(job)))
+        parts = [process for group in service.parts().values() for process in group]
+        assert (service.stop(), gone(parts)) == (0, True)
+        service.start()
+        assert_whole(service, job, 3000)
+    log = service.log.read_text()
+    events = [json.loads(line) for line in log.splitlines() if not line.startswith(("blockmeter is", "Sign in"))]
+    assert "over its budget of descriptors" in [event.get("reason") for event in events]
+    assert "error" not in [event["level"] for event in events]
+    assert service.token not in log
+
+
+@pytest.fixture(scope="module")
+def capped(tmp_path_factory):
+    """Its folder's path is longer than a socket's address may be."""
+    folder = tmp_path_factory.mktemp("long" * 7) / ("long" * 30)
+    folder.mkdir()
+    caps = {"BLOCKMETER_MAX_UPLOAD_BYTES": "100kB", "BLOCKMETER_MAX_JSON_BYTES": "1000"}
+    with Served(folder, *ONE_CORE, **caps) as service:
+        yield service
+
+
+def test_caps(capped):
+    large = b"90\n" * 40_000
+    for request in ({"content": large}, {"content": iter([large])}, {"content": compress(large)}):
+        assert capped.http.post("/v1/jobs", **request).status_code == 413
+    assert "JSON body" in capped.http.post("/v1/jobs", json={"blocks": ["90"] * 400}).json()["detail"]
+    assert_whole(capped, capped.submit(SURE_BLOCKS, 400), 400)
+
+
+def test_a_folder_a_port_and_a_core_have_one_owner(capped, tmp_path):
+    port = str(capped.http.base_url.port)
+    assert "Another `serve`" in refusal(capped, "serve", "--data-dir", str(capped.data_dir), "--port", "0")
+    assert "already in use" in refusal(capped, "serve", "--data-dir", str(tmp_path), "--port", port)
+    assert "is not free" in refusal(capped, "serve", "--data-dir", str(tmp_path), "--port", "0", *ONE_CORE)
+
+
+def test_nothing_listens_but_the_api_on_loopback(capped):
+    parts = [process for group in capped.parts().values() for process in group]
+    listening = {tuple(c.laddr) for process in parts for c in process.net_connections() if c.status == "LISTEN"}
+    assert listening == {("127.0.0.1", capped.http.base_url.port)}
+    assert (capped.data_dir / "redis.sock").stat().st_mode & 0o077 == 0
+
+
+def test_the_token_is_found_only_for_our_own_live_service(capped, tmp_path):
+    own, port = Endpoint(capped.url, capped.token), capped.http.base_url.port
+    assert find_local_service(data_dir=capped.data_dir) == find_local_service(f"http://localhost:{port}/") == own
+    for other in (f"http://example.com:{port}", f"{capped.url}@example.com", f"{capped.url}0"):
+        assert find_local_service(other) is None
+    with Served(tmp_path, "--cores", "none", BLOCKMETER_TOKEN="") as killed:
+        token = killed.data_dir / "token"
+        assert find_local_service(killed.url).token == token.read_text().strip()
+        assert token.stat().st_mode & 0o777 == 0o600
+    assert find_local_service(killed.url) is None
+
+
+def test_a_shared_redis_needs_its_password_and_pauses_work_when_full(tmp_path):
+    port = free_port()
+    url = f"redis://:p%40ss%2Fword@127.0.0.1:{port}/2"
+    with redis_server(tmp_path, "--port", str(port), "--bind", "127.0.0.1", "--requirepass", "p@ss/word"):
+        until(lambda: socket.socket().connect_ex(("127.0.0.1", port)) == 0)
+        with Served(tmp_path, *ONE_CORE, "--redis", url) as service, Redis.from_url(url) as redis:
+            service.environment["BLOCKMETER_LOCK_DIR"] += "2"
+            assert "refused the password" in refusal(service, "worker", "--redis", url.replace("word", "secret"))
+            with held_at_start(service, 300) as job:
+                redis.config_set("maxmemory", 1)
+            until(lambda: service.job(job)["stall"] == "redis_full")
+            redis.config_set("maxmemory", 0)
+            assert_whole(service, job, 300)
+    assert "ss/word" not in service.log.read_text()
+    assert "ss%2Fword" not in service.log.read_text()
+
+
+def test_a_full_disk_pauses_work(tmp_path):
+    """The service gets a small file system of its own, which is filled to the last byte through /proc."""
+    if subprocess.run(["unshare", "--map-root-user", "--mount", "true"], capture_output=True).returncode:
+        pytest.skip("this user cannot make a mount namespace")
+    service = Served(tmp_path, *ONE_CORE, BLOCKMETER_MIN_FREE_BYTES="0")
+    service.data_dir.mkdir()
+    script = 'mount -t tmpfs -o size=8m none "$0" && exec "$@"'
+    service.command[:0] = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, str(service.data_dir)]
+    with service:
+        filler = f"/proc/{service.process.pid}/root{service.data_dir}/filler"
+        with held_at_start(service, 3000) as job:
+            subprocess.run(["dd", "if=/dev/zero", f"of={filler}", "bs=4k", "count=4096"], capture_output=True)
+        until(lambda: "disk is full" in (service.job(job)["message"] or ""))
+        assert service.http.post("/v1/jobs", content=b"90").status_code == 507
+        assert service.http.get("/healthz").json() == {"status": "paused"}
+        os.truncate(filler, 0)
+        assert_whole(service, job, 3000)
+
+
+PRIVATE = """
+import time, httpx
+from blockmeter_service.stack import private_stack
+with private_stack(cores="{}") as endpoint:
+    headers = dict(Authorization="Bearer " + endpoint.token)
+    while not httpx.get(endpoint.url + "/v1/workers", headers=headers, timeout=60, trust_env=False).json():
+        time.sleep(0.05)
+    print(flush=True)
+    time.sleep(100)
+"""
+
+
+def test_a_private_stack_leaves_no_process_and_no_folder(tmp_path):
+    command, environment = [sys.executable, "-c", PRIVATE.format(ONE_CORE[1])], os.environ | {"TMPDIR": str(tmp_path)}
+    for number in (signal.SIGKILL, signal.SIGTERM):  # the second run clears up after the first
+        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as owner:
+            owner.stdout.readline()
+            family = psutil.Process(owner.pid).children(recursive=True)
+            owner.send_signal(number)
+        assert len(family) >= 3
+        until(lambda family=family: gone(family), seconds=10)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_private_stack_that_cannot_start_says_why():
+    command = [sys.executable, "-c", PRIVATE.format("none")]
+    done = subprocess.run(
+        command, env=os.environ | {"BLOCKMETER_MAX_QUEUED_JOBS": "x"}, capture_output=True, timeout=60
+    )
+    assert b"BlockmeterError: The API process could not start: BLOCKMETER_MAX_QUEUED_JOBS" in done.stderr
