@@ -60,8 +60,8 @@ class Export:
         if self.path:
             say(f"Wrote {self.path} as {self.options.format}.")
         if report.left_out:
-            reasons = "; ".join(f"{rows:,} {reason}" for reason, rows in report.left_out.items())
-            say(f"Left out {counted(sum(report.left_out.values()), 'row')}: {reasons}.")
+            say(f"Left out {counted(sum(report.left_out.values()), 'row')}:")
+            say(*(f"  {counted(rows, 'row')}: {reason}" for reason, rows in report.left_out.items()))
         say(*report.notes)
 
     def as_json(self, report: "ExportReport") -> dict[str, object]:

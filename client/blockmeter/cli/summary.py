@@ -12,7 +12,7 @@ FAILURES: dict[FailureCode, str] = {
     "undecodable": "the bytes are not x86-64 instructions",
     "control_flow": "the block branches before its end, or only branches",
     "forbidden": "a system call or a privileged instruction",
-    "unsupported": "an instruction that this CPU or blockmeter cannot run",
+    "unsupported": "beyond this CPU, blockmeter or the chosen format",
     "unmappable": "an access to an address that cannot be mapped",
     "misaligned": "an access that no state could align",
     "divide_error": "a division that faulted in every state tried",
@@ -28,8 +28,8 @@ FLAGS = {
     "read about right, but blocks that run many instructions a cycle may read too high.",
     "width_limited": "these ran about as many instructions a cycle as the shared core allowed. Take their cycles "
     "as upper bounds: a quiet core may well be faster.",
-    "shared_pages": "these touch more pages than the L1 cache holds, so pages share memory, and a load may wait "
-    "for a store to another address.",
+    "shared_pages": "their pages share memory, to fit the L1 cache or a format's limits, so a load may wait for a "
+    "store to another address.",
     "data_dependent": "their time depends on their values, so it holds for the state in their annotation.",
 }
 
