@@ -1,9 +1,9 @@
 """How many cores one service can feed. Prints JSON.
 
-python -m benchmarks.fleet [--workers 1000] [--rows 10000000] [BLOCKS.csv ...]
+python -m benchmarks.fleet [--workers 1000] [--rows 30000000] [BLOCKS.csv ...]
 
-Simulated workers take wake-ups, claim, hold a piece for as long as real ones would, send heartbeats, and commit real
-results of 1,000 blocks, repeated. Redis and the dispatcher each use one thread, so the busier sets the ceiling.
+Simulated workers take wake-ups, claim, hold a piece for as long as real ones just did, send heartbeats, and commit real
+results of 2,000 blocks, repeated. Redis and the dispatcher each use one thread, so the busier sets the ceiling.
 `cores_kept_busy` is what the simulation itself reached; it shares the machine with both.
 """
 
@@ -21,6 +21,7 @@ import psutil
 
 from benchmarks.served import EXAMPLES, Served, blocks_in, finished, until
 from blockmeter_schemas.rows import Result
+from blockmeter_service.store.chunking import MOST_ROWS
 from blockmeter_workers.queue.connection import connect
 from blockmeter_workers.queue.ledger import Lease, WorkerLedger, queue_name
 from blockmeter_workers.queue.pieces import Finished, Piece, Stage, pack
@@ -94,6 +95,12 @@ class Simulation:
             self._redis.lpush(queue_name(following, self._kind), WAKE_UP)
 
 
+def core_seconds_a_row(service: Served, blocks: list[str], **options: bool) -> float:
+    workers = len(service.parts()["worker"])
+    job = service.job(service.submit(blocks, 8000 * workers, **options), wait=100)
+    return workers / job["blocks_per_second"]
+
+
 def cpu_seconds(process: psutil.Process) -> float:
     return sum(process.cpu_times()[:2])
 
@@ -102,18 +109,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="*", type=Path, default=[EXAMPLES])
     parser.add_argument("--workers", type=int, default=1000)
-    parser.add_argument("--rows", type=int, default=10_000_000)
-    parser.add_argument("--annotate-us", type=float, default=150, help="a real worker's time for a block")
-    parser.add_argument("--benchmark-us", type=float, default=500)
+    parser.add_argument("--rows", type=int, default=30_000_000)
     options = parser.parse_args()
     blocks = blocks_in(options.files)
-    seconds = {"annotate": options.annotate_us / 1e6, "benchmark": options.benchmark_us / 1e6}
     with tempfile.TemporaryDirectory() as folder, Served(Path(folder)) as service:
-        sample = service.results(service.submit(blocks, 1000))
+        sample = service.results(service.submit(blocks, MOST_ROWS))
+        annotating, in_all = (core_seconds_a_row(service, blocks, annotate_only=only) for only in (True, False))
+        seconds = {"annotate": annotating, "benchmark": in_all - annotating}
         like = msgspec.convert(service.workers()[0], Report)
         service.stop()
         service.command += ["--cores", "none"]
         service.start()
+        service.http.timeout = None  # the upload is long
         job_id = service.submit(blocks, options.rows)
         connect(service.redis_url).config_set("maxmemory", f"{192 + options.workers}mb")  # as for so many local cores
         parts = {role: found[0] for role, found in until(service.parts).items() if found}
@@ -127,6 +134,7 @@ def main() -> None:
     spent = {name: marks[1][name] - marks[0][name] for name in marks[0]}
     core_seconds = spent["rows"] * sum(seconds.values())
     report = {f"{role}_us_a_row": round(spent[role] / spent["rows"] * 1e6, 3) for role in parts}
+    report["worker_us_a_row"] = round(in_all * 1e6)
     report["cores_at_the_ceiling"] = round(core_seconds / max(spent[role] for role in parts))
     print(json.dumps(report | {"cores_kept_busy": round(core_seconds / spent["wall"]), "redis_peak_mb": redis_mb}))
 

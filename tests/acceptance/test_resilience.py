@@ -72,6 +72,46 @@ def test_a_worker_over_budget_is_replaced_and_a_stop_is_graceful(tmp_path):
     assert service.token not in log
 
 
+def sabotaged(folder, code):
+    """A service whose workers run this code as they start."""
+    (folder / "sitecustomize.py").write_text(f"import sys\nif 'blockmeter_workers.queue' in sys.orig_argv:\n{code}")
+    return Served(folder, *ONE_CORE, PYTHONPATH=str(folder))
+
+
+DEADLY_ROWS = """
+    import os
+    from blockmeter_workers.annotation import search
+    real = search.annotate
+    def annotate(sandbox, rows, *rest):
+        blocks = [row.hex for row in rows]
+        if "6690" in blocks:
+            os.kill(os.getpid(), 9)
+        if "9090" in blocks:
+            raise KeyError
+        return real(sandbox, rows, *rest)
+    search.annotate = annotate
+"""
+BAD_CLOCK = """
+    from blockmeter_workers.timing.meter import Meter
+    Meter.self_test = lambda self: "add took 3 cycles."
+"""
+
+
+def test_a_row_that_stops_its_worker_fails_alone(tmp_path):
+    with sabotaged(tmp_path, DEADLY_ROWS) as service:
+        results = service.results(service.submit(["90", "6690", "90", "90", "9090", "90"], 6, annotate_only=True))
+    assert [result.error and result.error.code for result in results] == [None, "crashed", None, None, "crashed", None]
+    assert results[1].columns == {"name": "row-1"}
+
+
+def test_a_worker_that_fails_its_self_test_annotates_but_times_nothing(tmp_path):
+    with sabotaged(tmp_path, BAD_CLOCK) as service:
+        timed = service.submit(SURE_BLOCKS, 4)
+        assert len(service.results(service.submit(SURE_BLOCKS, 4, annotate_only=True))) == 4
+        job = until(lambda: (job := service.job(timed))["stall"] == "self_test_failed" and job)
+        assert (finished(job), job["message"].endswith("add took 3 cycles.")) == (0, True)
+
+
 @pytest.fixture(scope="module")
 def capped(tmp_path_factory):
     """Its folder's path is longer than a socket's address may be."""

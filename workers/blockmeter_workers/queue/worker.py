@@ -22,7 +22,7 @@ from blockmeter_workers.queue.roster import Report, Roster, kind_of
 from blockmeter_workers.queue.stages import SPLIT_AFTER_DEATHS, after_deaths, after_turn, contents
 from blockmeter_workers.queue.telemetry import Rate, find_thermometer, read_celsius
 
-TURN_SECONDS = 0.8  # bounds how long a small job waits behind a large one
+TURN_SECONDS = 1.0  # bounds how long a small job waits behind a large one
 HEARTBEAT_SECONDS = 1.0
 BUDGET_CHECK_SECONDS = 2.0
 STUCK_SECONDS = 300  # far above any batch of blocks, each of which has its own deadline
