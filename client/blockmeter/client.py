@@ -5,11 +5,10 @@ import sys
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from typing import IO, Any, Self
+from typing import IO, Self
 from urllib.parse import quote
 
 import msgspec
-from pydantic import TypeAdapter
 
 from blockmeter import upload
 from blockmeter.connection import Connection
@@ -52,7 +51,7 @@ class Client:
 
     def ping(self) -> None:
         """Return once the service answers."""
-        self._connection.request("GET", "/healthz")
+        self._connection.fetch(dict[str, str], "GET", "/healthz")
 
     def submit(
         self,
@@ -87,21 +86,20 @@ class Client:
             headers = _once(idempotency_key) | {"Content-Type": "application/octet-stream"}
             if sys.platform == "linux":  # which can still read an answer after the other side has hung up
                 headers["Connection"] = "close"  # so that a refusal, or reaching `limit`, ends a long upload
-            return self._job("POST", "/v1/jobs", query, content=source.body, headers=headers)
+            return self._connection.fetch(Job, "POST", "/v1/jobs", query, content=source.body, headers=headers)
 
     def job(self, job: JobRef) -> Job:
-        return self._job("GET", _path(job))
+        return self._connection.fetch(Job, "GET", _path(job))
 
     def jobs(self) -> Iterator[Job]:
         """Yield every job, newest first."""
-        decode = TypeAdapter(list[Job]).validate_json
         before = None
-        while page := decode(self._connection.request("GET", "/v1/jobs", {"before": before})):
+        while page := self._connection.fetch(list[Job], "GET", "/v1/jobs", {"before": before}):
             yield from page
             before = page[-1].id
 
     def workers(self) -> list[Worker]:
-        return TypeAdapter(list[Worker]).validate_json(self._connection.request("GET", "/v1/workers"))
+        return self._connection.fetch(list[Worker], "GET", "/v1/workers")
 
     def wait(
         self, job: JobRef, *, progress: Callable[[Job], object] | None = None, timeout: float | None = None
@@ -110,7 +108,7 @@ class Client:
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         while True:
             hold = min(PROGRESS_SECONDS if progress else LONG_POLL_SECONDS, max(0, deadline - time.monotonic()))
-            job = self._job("GET", _path(job), {"wait": round(hold, 3)})
+            job = self._connection.fetch(Job, "GET", _path(job), {"wait": round(hold, 3)})
             if progress:
                 progress(job)
             if job.ended:
@@ -125,11 +123,11 @@ class Client:
         cursor: int | None = 0
         while cursor is not None:
             query = {"cursor": cursor, "limit": PAGE_ROWS, "status": status, "code": code}
-            page = ResultPage.model_validate_json(self._connection.request("GET", _path(job, "/results"), query))
+            page = self._connection.fetch(ResultPage, "GET", _path(job, "/results"), query)
             yield from page.records()
             cursor = page.next_cursor
             if cursor is not None and page.caught_up:
-                self._job("GET", _path(job), {"wait": PROGRESS_SECONDS})
+                self._connection.fetch(Job, "GET", _path(job), {"wait": PROGRESS_SECONDS})
 
     def export(
         self,
@@ -156,20 +154,19 @@ class Client:
             with self._connection.stream("GET", path, query) as response:
                 destination.write(response.iter_bytes())
             try:
-                report = self._connection.request("GET", f"/v1/exports/{response.headers[EXPORT_ID_HEADER]}")
+                return self._connection.fetch(ExportReport, "GET", f"/v1/exports/{response.headers[EXPORT_ID_HEADER]}")
             except ServiceError as error:  # a restart loses the report, and only a new export makes another
                 raise ServiceError(str(error), 503) from None
-            return ExportReport.model_validate_json(report)
 
         return self._connection.patiently(attempt, lambda: destination.can_start_over)
 
     def cancel(self, job: JobRef) -> Job:
         """Stop a job, keeping its results so far."""
-        return self._job("POST", _path(job, "/cancel"))
+        return self._connection.fetch(Job, "POST", _path(job, "/cancel"))
 
     def retry(self, job: JobRef) -> Job:
         """Start a new job over the failed rows of one that has ended."""
-        return self._job("POST", _path(job, "/retry"), headers=_once(None))
+        return self._connection.fetch(Job, "POST", _path(job, "/retry"), headers=_once(None))
 
     def delete(self, job: JobRef) -> None:
         """Remove a job with its input and its results."""
@@ -179,9 +176,6 @@ class Client:
         except ServiceError as error:
             if error.status != 404:  # it was there a moment ago, so an attempt whose answer was lost removed it
                 raise
-
-    def _job(self, method: str, path: str, query: dict[str, Any] | None = None, **extra: Any) -> Job:
-        return Job.model_validate_json(self._connection.request(method, path, query, **extra))
 
 
 def _id(job: JobRef) -> str:

@@ -1,5 +1,6 @@
 """HTTP with a service: the token, refusals as exceptions, and patience while it restarts."""
 
+import re
 import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -7,11 +8,13 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import httpx
+from pydantic import TypeAdapter, ValidationError
 
 from blockmeter.errors import ServiceError, UnreachableError
 from blockmeter_schemas.errors import InputError
 
 LONGEST_PAUSE = 1.0
+_HOST = re.compile(rb"[\w.:-]+")
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _RESTARTING = (502, 503, 504)
 _CUT_OFF = (httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError)
@@ -49,12 +52,24 @@ class Connection:
 
         return self.patiently(attempt)
 
+    def fetch(
+        self, record: type[Answer], method: str, path: str, query: Mapping[str, Any] | None = None, **extra: Any
+    ) -> Answer:
+        try:
+            return TypeAdapter(record).validate_json(self.request(method, path, query, **extra))
+        except ValidationError:
+            raise UnreachableError(f"The server at {self.url} does not answer as this blockmeter expects.") from None
+
     @contextmanager
     def stream(
         self, method: str, path: str, query: Mapping[str, Any] | None = None, **extra: Any
     ) -> Iterator[httpx.Response]:
         params = {name: value for name, value in (query or {}).items() if value is not None}
-        with self._http.stream(method, path, params=params, **extra) as response:
+        try:
+            url = httpx.URL(path, params=params)
+        except (UnicodeEncodeError, httpx.InvalidURL):
+            raise InputError("An option is too long, or is not valid UTF-8.") from None
+        with self._http.stream(method, url, **extra) as response:
             if not response.is_success:
                 response.read()
                 raise ServiceError(self._refusal(response), response.status_code)
@@ -93,9 +108,9 @@ class Connection:
 def _address(url: str) -> httpx.URL:
     try:
         address = httpx.URL(url if "://" in url else f"http://{url}")
-        if address.scheme in ("http", "https") and address.host and (address.port or 0) < 2**16:
+        if address.scheme in ("http", "https") and _HOST.fullmatch(address.raw_host) and (address.port or 0) < 2**16:
             return address.copy_with(query=None, fragment=None)
-    except httpx.InvalidURL:
+    except (httpx.InvalidURL, UnicodeError):
         pass
     raise InputError("The server's address must look like http://HOST:PORT or https://HOST.")
 

@@ -12,4 +12,4 @@ class ServiceError(BlockmeterError):
 
 
 class UnreachableError(BlockmeterError):
-    """The service did not answer, however often it was asked."""
+    """The service did not answer, however often it was asked, or something else answered."""

@@ -82,8 +82,9 @@ def test_the_local_token_goes_to_no_other_server_and_no_proxy(local):
     class Stranger(BaseHTTPRequestHandler):
         def do_GET(self):
             seen.append(self.headers["Authorization"])
-            self.send_response(200 if self.path == "/healthz" else 401)
+            self.send_response(401 if self.path == "/v1/jobs" else 200)
             self.end_headers()
+            self.wfile.write(b'{"status": "ok"}')
 
     with HTTPServer(("127.0.0.1", 0), Stranger) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -91,8 +92,9 @@ def test_the_local_token_goes_to_no_other_server_and_no_proxy(local):
         blockmeter("status", env=local.env | {"http_proxy": url, "HTTP_PROXY": url, "no_proxy": "", "NO_PROXY": ""})
         assert seen == []
         assert "needs a token" in refusal("status", "--server", url, env=local.env)
+        assert "does not answer as" in refusal("status", "a-job", "--server", url, env=local.env)
         server.shutdown()
-    assert seen == [None, None]
+    assert seen == [None] * 4
 
 
 def test_a_wrong_token_and_a_missing_service_are_one_sentence(local):

@@ -55,6 +55,10 @@ def test_waiting_reports_progress_and_can_time_out(client):
 def test_refusals_are_raised_with_their_cause(client, tmp_path):
     with pytest.raises(InputError, match="Cannot read"):
         client.submit(tmp_path / "missing.csv")
+    with pytest.raises(InputError, match="UTF-8"):
+        client.submit(["90"], name="\udcff")
+    with pytest.raises(InputError, match="must look like"):
+        Client("http://[")
     with pytest.raises(ServiceError, match="no blocks"):
         client.submit([])
     with pytest.raises(ServiceError) as refused:

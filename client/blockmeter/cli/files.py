@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 def source(path: Path) -> Path | IO[bytes]:
     if path == Path("-"):
+        if sys.stdin is None:
+            raise InputError("Standard input is closed.")
         return sys.stdin.buffer
     if not path.is_fifo():  # opening and closing a pipe would end its writer
         try:
