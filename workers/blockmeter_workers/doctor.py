@@ -13,9 +13,9 @@ from blockmeter_schemas.rows import Row
 from blockmeter_workers.annotation.search import annotate
 from blockmeter_workers.annotation.trial import attempt, run_searches
 from blockmeter_workers.cpu import cpu_flags, cpu_info, require_linux_x86_64
+from blockmeter_workers.sandbox.kernel import SYSCALLS
 from blockmeter_workers.sandbox.process import Sandbox
 from blockmeter_workers.sandbox.program import Body, State
-from blockmeter_workers.sandbox.seccomp import SYSCALLS
 from blockmeter_workers.timing.meter import Meter
 from blockmeter_workers.x86.assembler import assemble
 from blockmeter_workers.x86.block import decode

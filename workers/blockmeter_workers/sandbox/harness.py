@@ -10,8 +10,9 @@ from mmap import PROT_EXEC, PROT_READ, PROT_WRITE
 
 from blockmeter_schemas.rows import PAGE_SIZE
 from blockmeter_workers.sandbox import layout
+from blockmeter_workers.sandbox.kernel import SYSCALLS
 from blockmeter_workers.sandbox.layout import HARNESS, HARNESS_END, HEADER, PROGRAM, USER_END, Header
-from blockmeter_workers.sandbox.seccomp import ARCH_SET_FS, ARCH_SET_GS, MAP_FLAGS, SYSCALLS
+from blockmeter_workers.sandbox.seccomp import ARCH_SET_FS, ARCH_SET_GS, MAP_FLAGS
 from blockmeter_workers.x86.facts import GPR_NAMES
 
 _FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGTRAP, signal.SIGSYS)
@@ -256,7 +257,7 @@ _PAGES = f"""
         {_call("rt_sigreturn")}
 """
 
-# Every variant starts with this jump, so that programs can come back to one address.
+# The harness starts with a jump to `round_done`, so that programs come back to one address in every variant of it.
 ROUND_DONE = HARNESS + 2 * PAGE_SIZE
 
 

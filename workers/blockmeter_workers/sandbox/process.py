@@ -1,13 +1,12 @@
 """Starts the child, sends it batches of programs and reads back what it reports."""
 
-import fcntl
 import mmap
 import os
 import select
 import signal
 import subprocess
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Self
 
 import numpy as np
@@ -20,6 +19,7 @@ from blockmeter_workers.cpu import require_linux_x86_64
 from blockmeter_workers.sandbox import layout
 from blockmeter_workers.sandbox.executable import executable
 from blockmeter_workers.sandbox.harness import stamp_words
+from blockmeter_workers.sandbox.kernel import memory_file
 
 # Reports that the parent writes for a program that gave none. They stand where a signal's number does.
 TIMED_OUT, CRASHED = 1000, 1001
@@ -71,9 +71,7 @@ class Sandbox:
             child, self._child = self._child, None
             child.kill()
             child.wait()
-            self._shared.close()
-            for descriptor in (self._commands, self._done, self._shared_fd):
-                os.close(descriptor)
+            self._resources.close()
 
     def run(self, programs: Sequence[bytes], samples: int = 0) -> Reports:
         """Run programs that all take `samples` samples. Each gets one row of words, none of them to be trusted."""
@@ -101,7 +99,10 @@ class Sandbox:
 
     def _start(self) -> None:
         for _ in range(_MAX_DEATHS):
-            child = self._spawn()
+            try:
+                child = self._spawn()
+            except OSError as error:
+                raise MachineError(f"The sandbox could not start: {error.strerror}.") from error
             self._send([], 0, 1)
             if not self._wait():
                 return
@@ -111,15 +112,19 @@ class Sandbox:
         raise MachineError("The sandbox could not lock itself down: it needs Linux 4.17 or later with seccomp filters.")
 
     def _spawn(self) -> subprocess.Popen[bytes]:
-        self._shared_fd = os.memfd_create(self.name, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-        os.ftruncate(self._shared_fd, layout.SHARED_SIZE)
-        fcntl.fcntl(self._shared_fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_SEAL)
-        self._shared = mmap.mmap(self._shared_fd, layout.SHARED_SIZE)
-        commands, self._commands = os.pipe()
-        self._done, done = os.pipe()
-        program = os.memfd_create("harness")
-        try:
-            os.write(program, executable(self._events))
+        image = executable(self._events)
+        with ExitStack() as kept, ExitStack() as handed_over:
+            self._shared_fd = memory_file(self.name, layout.SHARED_SIZE)
+            kept.callback(os.close, self._shared_fd)
+            self._shared = kept.enter_context(mmap.mmap(self._shared_fd, layout.SHARED_SIZE))
+            commands, self._commands = os.pipe()
+            self._done, done = os.pipe()
+            program = memory_file("harness", len(image))
+            for descriptor in (self._commands, self._done):
+                kept.callback(os.close, descriptor)
+            for descriptor in (commands, done, program):
+                handed_over.callback(os.close, descriptor)
+            os.write(program, image)
             self._child = subprocess.Popen(
                 [self.name],
                 executable=f"/proc/{os.getpid()}/fd/{program}",
@@ -130,14 +135,7 @@ class Sandbox:
                 cwd="/",
                 start_new_session=True,
             )
-        except OSError as error:
-            self._shared.close()
-            for descriptor in (self._commands, self._done, self._shared_fd):
-                os.close(descriptor)
-            raise MachineError(f"The sandbox could not start from memory: {error.strerror}.") from error
-        finally:
-            for descriptor in (commands, done, program):
-                os.close(descriptor)
+            self._resources = kept.pop_all()
         return self._child
 
     def _send(self, programs: Sequence[bytes], first: int, report_size: int) -> int:

@@ -4,23 +4,8 @@ import struct
 from mmap import MAP_SHARED, PROT_EXEC, PROT_READ, PROT_WRITE
 
 from blockmeter_workers.sandbox import layout
+from blockmeter_workers.sandbox.kernel import SYSCALLS
 
-SYSCALLS = {
-    "read": 0,
-    "write": 1,
-    "mmap": 9,
-    "munmap": 11,
-    "rt_sigaction": 13,
-    "rt_sigprocmask": 14,
-    "rt_sigreturn": 15,
-    "sigaltstack": 131,
-    "prctl": 157,
-    "arch_prctl": 158,
-    "setrlimit": 160,
-    "exit_group": 231,
-    "perf_event_open": 298,
-    "seccomp": 317,
-}
 ARCH_SET_GS, ARCH_SET_FS = 0x1001, 0x1002
 MAP_FLAGS = MAP_SHARED | 0x10 | 0x8000  # with MAP_FIXED and MAP_POPULATE
 

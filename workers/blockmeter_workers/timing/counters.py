@@ -1,12 +1,11 @@
 """The performance counters that the harness can read in place of the time-stamp counter."""
 
-import ctypes
 import os
 import struct
 from typing import NamedTuple
 
 from blockmeter_workers.cpu import hybrid_unit
-from blockmeter_workers.sandbox.seccomp import SYSCALLS
+from blockmeter_workers.sandbox.kernel import system_call
 
 _HARDWARE, SOFTWARE, _CACHE = 0, 1, 3
 _CYCLES, _CONTEXT_SWITCHES, _L1D_READ_MISSES = 0, 3, 1 << 16
@@ -31,18 +30,13 @@ def event(kind: int, config: int, flags: int = _USER_ONLY) -> bytes:
 
 def _works(events: list[bytes]) -> bool:
     """Whether the group opens and its clock moves: some hypervisors offer counters that stay at zero."""
-    syscall = ctypes.CDLL(None).syscall
     opened: list[int] = []
     try:
         for attributes in events:
-            numbers = [ctypes.c_long(number) for number in (0, -1, opened[0] if opened else -1, 0)]
-            descriptor = syscall(
-                ctypes.c_long(SYSCALLS["perf_event_open"]), ctypes.create_string_buffer(attributes), *numbers
-            )
-            if descriptor < 0:
-                return False
-            opened.append(descriptor)
+            opened.append(system_call("perf_event_open", attributes, 0, -1, opened[0] if opened else -1, 0))
         return any(os.read(opened[0], 64)[8:16])
+    except OSError:
+        return False
     finally:
         for descriptor in opened:
             os.close(descriptor)

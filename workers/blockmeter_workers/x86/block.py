@@ -61,7 +61,9 @@ def decode(code: bytes) -> Block:
     start = 0
     for instruction in decoder:
         if instruction.is_invalid:
-            cut_off = decoder.last_error == DecoderError.NO_MORE_BYTES
+            cut_off = (
+                decoder.last_error == DecoderError.NO_MORE_BYTES and not decoded(code[start:] + bytes(15)).is_invalid
+            )
             reason = "end in the middle of an instruction" if cut_off else "are no x86-64 instruction"
             raise BlockError("undecodable", f"The bytes at offset {start} ({code[start : start + 15].hex()}) {reason}.")
         end = start + instruction.len
