@@ -33,7 +33,8 @@ def gone(processes):
 @contextmanager
 def held_at_start(service, rows):
     """A running job that cannot finish before the block ends."""
-    worker = psutil.Process(until(service.workers)[0]["pid"])
+    until(service.workers)
+    (worker,) = service.parts()["worker"]
     worker.suspend()
     job = service.submit(SURE_BLOCKS, rows)
     until(lambda: service.job(job)["state"] == "running")
@@ -164,6 +165,9 @@ def test_a_shared_redis_needs_its_password_and_pauses_work_when_full(tmp_path):
         with Served(tmp_path, *ONE_CORE, "--redis", url) as service, Redis.from_url(url) as redis:
             service.environment["BLOCKMETER_LOCK_DIR"] += "2"
             assert "refused the password" in refusal(service, "worker", "--redis", url.replace("word", "secret"))
+            until(service.workers)
+            redis.client_kill_filter(_type="normal", skipme=True)  # as a proxy or a fail-over would
+            assert_whole(service, service.submit(SURE_BLOCKS, 4), 4)
             with held_at_start(service, 300) as job:
                 redis.config_set("maxmemory", 1)
             until(lambda: service.job(job)["stall"] == "redis_full")

@@ -169,7 +169,8 @@ class Dispatcher:
             if used > most * REDIS_JAMMED:
                 raise OutOfMemoryError("near maxmemory")
         jobs_in = Counter(group for _, group in running)
-        for feed, group in sorted(running, key=lambda match: match[0].open_chunks):
+        # When there is not room for all, the hungriest job is fed first.
+        for feed, group in sorted(running, key=lambda match: (match[0].open_chunks, match[0].fed_at)):
             window = 2 + CHUNKS_PER_WORKER * group.annotators // jobs_in[group]
             try:
                 parcels = feed.take(window, room)

@@ -1,5 +1,6 @@
 """The part of one job that is in the ledger."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import takewhile
@@ -30,6 +31,7 @@ class Feed:
         self.options = JobOptions.model_validate(reader.job.options)
         self.rate = Rate(RATE_SECONDS)
         self.open_bytes = 0
+        self.fed_at = 0.0
         self._reader = reader
         self._chunks = reader.chunks(reader.job.settled)
         self._archived_ahead = reader.job.finished - reader.job.settled
@@ -49,6 +51,7 @@ class Feed:
                 self.open_bytes += chunk.length
                 room_bytes -= chunk.length
                 parcels += missing
+                self.fed_at = time.monotonic()
         return parcels
 
     def archived(self, piece: Piece) -> None:
