@@ -28,6 +28,16 @@ def test_a_block_gets_the_registers_that_it_reads_and_the_pages_that_it_touches(
     assert register(result, "RDI") % 4096 != register(result, "RSI") % 4096
 
 
+def test_a_prefetched_page_is_mapped_if_it_can_be(annotated):
+    result = annotated("prefetcht0 [r9+0x200]")
+    assert pages(result) == [register(result, "R9") + 0x200 & -4096]
+    assert annotated("xor eax, eax; prefetchnta [rax]").status == "ok"
+
+
+def test_a_block_that_leaves_an_x87_entry_runs_only_while_the_stack_lasts(annotated):
+    assert annotated("fld st0; fsqrt").annotation.copies == 7
+
+
 def test_an_absolute_address_is_mapped(annotated):
     assert pages(annotated("mov rax, [0x20008]")) == [0x20000]
 
@@ -84,7 +94,8 @@ def test_a_block_that_walks_over_pages_shares_them(annotated):
         ("pand xmm0, [rax]; add rax, 4", "and rax, -16; pand xmm0, [rax+0]; add rax, 4", "multiple of 16"),
         ("push rbx; movaps [rsp], xmm0", "push rbx; movaps [rsp], xmm0; lea rsp, [rsp-8]", "multiple of 16"),
         ("xor ecx, ecx; div ecx", "xor ecx, ecx; or ecx, 1; div ecx", "divides by zero"),
-        ("fld1", "fld1; fstp st0", "fills the x87 stack"),
+        ("rdtsc; mov [rax], edx", "rdtsc; and rax, 0; and rdx, 0; mov [rax+0x28000000], edx", "the time"),
+        ("fld1; fldz; fld1", "fld1; fldz; fld1" + "; fstp st0" * 3, "fills the x87 stack"),
     ],
 )
 def test_a_block_that_no_state_can_run_is_changed_least(annotated, block, ran, why):

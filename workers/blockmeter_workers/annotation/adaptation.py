@@ -15,14 +15,17 @@ from blockmeter_workers.x86.facts import (
     GPR_NAMES,
     GPRS,
     MNEMONICS,
+    PREFETCH,
     RCX,
     RDX,
     RIP_RELATIVE,
     RSP,
+    UNPREDICTABLE,
     IcedId,
     bit_of,
     bits,
     decoded,
+    facts_of,
     names_of,
 )
 from blockmeter_workers.x86.operands import alignment_needed, has_memory_operand
@@ -72,6 +75,30 @@ def with_count_reloaded(block: Block, registers: Mapping[str, int]) -> Adapted |
     return Adapted(
         decode(assemble(source) + block.code), f"added `{source}` at the start, since `rep` uses up its count"
     )
+
+
+def with_faulting_prefetches(block: Block) -> Block:
+    """A stand-in for the search. A prefetch of an unmapped page does not fault, but costs a page walk each time.
+
+    `clflush` has the same length and changes no register, and it faults as a load does.
+    """
+    parts = []
+    for facts in block.instructions:
+        code = facts.code
+        if facts.traits & PREFETCH and has_memory_operand(decoded(code)):
+            at = code.index(0x0F)
+            code = code[:at] + bytes([0x0F, 0xAE, code[at + 2] | 0x38]) + code[at + 3 :]
+        parts.append(facts if decoded(code).is_invalid else facts_of(code))
+    return Block(parts)
+
+
+def with_chance_removed(block: Block) -> Adapted:
+    parts = []
+    for facts in block.instructions:
+        results = bits(facts.writes & GPRS if facts.traits & UNPREDICTABLE else 0)
+        parts += [facts.code, *(instruction(f"and {GPR_NAMES[bit].lower()}, 0") for bit in results)]
+    change = "added `and …, 0` after each reading of the time or of a random number, since an address depends on it"
+    return Adapted(decode(b"".join(parts)), change)
 
 
 def with_level_x87_stack(block: Block) -> Adapted:

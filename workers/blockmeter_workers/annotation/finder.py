@@ -73,12 +73,12 @@ def find_state(block: Block, goal: Goal, state: State, budget: int = _TRIALS) ->
     best = yield from _climb(block, goal, state, budget)
     if goal.target or (best.fault is None and len(best.pages) <= _GROWTH_PAGES):
         return best
-    if best.copies < goal.ample and best.fault and best.fault.code == "too_many_pages":
+    # Separate pages are truer, so they win while they give a body of a fair length.
+    if best.copies < max(goal.least, goal.ample // 3) and best.fault and best.fault.code == "too_many_pages":
         sharing = best.state._replace(page_limit=MAX_PAGES, frames=_SHARED_FRAMES)
         enough = goal._replace(ample=goal.least)
         shared = yield from _climb(block, enough, sharing, min(budget, _TRIALS_WHEN_ADAPTED))
-        # Separate pages are truer, so they win while they give a body of a fair length.
-        if shared.progress > best.progress and best.copies < max(goal.least, goal.ample // 3):
+        if shared.progress > best.progress:
             return _trimmed(shared, _TLB_PAGES, goal.least)
     return _trimmed(best, bisect_left(best.touched_in, 2) + _GROWTH_PAGES, goal.ample)
 

@@ -16,6 +16,7 @@ _LONG_LOOP = 4000  # a loop takes no room, and more turns hide the cost of leavi
 _PORTABLE = 10_000  # gematria runs this many with no reset
 _AMPLE_BODY, _LEAST_BODY = 300, 48
 _FEWEST_COPIES, _SLOW_COPIES = 3, 8
+_FEWEST_X87_COPIES = 4  # the stack has eight entries, so a block that leaves one there cannot have many more
 
 
 class Goal(NamedTuple):
@@ -52,6 +53,6 @@ def goal_for(block: Block, options: RunOptions, init: Init = NO_INIT) -> Goal:
     if block.traits & SLOW:
         body = body._replace(copies=min(body.copies, _SLOW_COPIES))
     least = min(body.copies, max(_FEWEST_COPIES, _copies(_LEAST_BODY, block)))
-    if block.traits & X87:
-        body = body._replace(copies=min(body.copies, x87_stack(block)[1] or body.copies))
+    if block.traits & X87 and (lasting := x87_stack(block)[1]):
+        body, least = body._replace(copies=min(body.copies, lasting)), min(least, _FEWEST_X87_COPIES)
     return Goal(body, min(body.copies, max(least, _copies(_AMPLE_BODY, block))), least, None, init)

@@ -7,7 +7,7 @@ from blockmeter_schemas.rows import PAGE_SIZE, Annotation
 from blockmeter_workers.annotation.values import vector_names
 from blockmeter_workers.sandbox.layout import PROGRAM, PROGRAM_ROOM
 from blockmeter_workers.x86.block import Block, BlockError
-from blockmeter_workers.x86.dataflow import inputs_behind, x87_stack
+from blockmeter_workers.x86.dataflow import address_by_chance, inputs_behind, x87_stack
 from blockmeter_workers.x86.facts import (
     CODE_ADDRESS,
     FIRST_VECTOR,
@@ -53,6 +53,8 @@ def _checks_alignment(block: Block, index: int) -> bool:
 def require_portable(block: Block, target: Target) -> None:
     if block.traits & X87 and x87_stack(block)[1]:
         raise BlockError("unsupported", "The block fills or empties the x87 stack when it runs with no reset.")
+    if address_by_chance(block):
+        raise BlockError("unmappable", "The block takes an address from the time or from a random number.")
     if block.traits & RIP_RELATIVE:
         for index in range(len(block.instructions)):
             if obstacle := _obstacle(block, index, target):

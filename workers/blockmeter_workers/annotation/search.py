@@ -6,7 +6,9 @@ from blockmeter_schemas.options import RunOptions
 from blockmeter_schemas.rows import Annotation, Result, Row
 from blockmeter_workers.annotation.adaptation import (
     closing_target,
+    with_chance_removed,
     with_count_reloaded,
+    with_faulting_prefetches,
     with_level_x87_stack,
     without_closing_branch,
 )
@@ -21,7 +23,8 @@ from blockmeter_workers.annotation.record import annotation_of
 from blockmeter_workers.annotation.trial import Search, run_searches
 from blockmeter_workers.sandbox.process import Sandbox
 from blockmeter_workers.x86.block import Block, BlockError, decode_hex
-from blockmeter_workers.x86.facts import DATA_DEPENDENT
+from blockmeter_workers.x86.dataflow import address_by_chance
+from blockmeter_workers.x86.facts import DATA_DEPENDENT, PREFETCH
 from blockmeter_workers.x86.loops import free_register
 
 BATCH_ROWS, _BATCH_DIGITS = 128, 64 << 10
@@ -39,19 +42,25 @@ def _find(
         require_portable(block, options.target)
     elif goal.body.copies < goal.least:
         mended = with_level_x87_stack(block)
+    elif address_by_chance(block):
+        mended = with_chance_removed(block)
     elif "RCX" in init.values:
         mended = with_count_reloaded(block, init.apply(first_state(block, goal).registers))
     if mended:
         block, goal, branch = mended.block, goal_of(mended.block), None
         changes.append(mended.change)
-    trial = yield from find_state(block, goal, first_state(block, goal))
+    searched = with_faulting_prefetches(block) if block.traits & PREFETCH else block
+    trial = yield from find_state(searched, goal, first_state(searched, goal))
+    if trial.copies < goal.least and searched is not block:
+        searched = block
+        trial = yield from find_state(block, goal, first_state(block, goal))
     if trial.fault and trial.copies < goal.least:
         adapted = None if options.target else (yield from adapt(block, trial, goal_of))
         if adapted is None:
             raise trial.fault.error(block, trial.copies)
         block, trial, more = adapted
         changes += more
-    elif branch and (closed := (yield from close_loop(block, branch, trial, goal))):
+    elif branch and (closed := (yield from close_loop(searched, branch, trial, goal))):
         return block, closed
     annotation = annotation_of(trial.state, trial.pages, trial.copies, free_register(block))
     return block, made_portable(block, annotation) if options.target else annotation

@@ -31,15 +31,15 @@ ONE_AS_FLOATS = 0x3FF00000_3F800000  # near 1 as a double, and as each of two fl
 _ONE_EXTENDED = 0x3FFF_80000000_00000000
 
 # Each slot holds another pointer, 11 lines on: neighbours do not overlap, and a chase settles within three loads.
-POINTER_FILL = Fill(0x3000_0540, 11 * LINE, 512)
+POINTER_FILL = Fill(0x101A_0540, 11 * LINE, 512)
 # Normal as a float, a double and an 80-bit number, and as a control word it masks every x87 exception.
 X87_FILL = Fill(0xBFF00000_3F803FFF)
 _FILLS = (
     POINTER_FILL,
-    Fill(0x0000_0140_3000_0540, 11 * LINE, 512),  # pointers whose upper half is no zero divisor
-    Fill(0x3000_0540_3000_0540),  # 32-bit pointers
+    Fill(0x0000_0140_101A_0540, 11 * LINE, 512),  # pointers whose upper half is no zero divisor
+    Fill(0x101A_0540_101A_0540),  # 32-bit pointers
     Fill(0x0000_1240_0000_1240),  # a pointer as 64 bits and a small number as 32
-    Fill(0x3000_0540),  # one pointer everywhere, so that differences vanish
+    Fill(0x101A_0540),  # one pointer everywhere, so that differences vanish
     Fill(0x0000_0040_0000_0040),
     Fill(0x0000_0001_0000_0001),
     Fill(LINE),
@@ -72,8 +72,11 @@ FILLS = {target: _fills(target) for target in (None, "exegesis", "gematria", "tf
 
 
 def pointer(bit: int) -> int:
-    """A register's own page and page offset. It is below 2^31, so that it survives 32-bit arithmetic."""
-    return 0x1000_0000 + bit % 32 * 0x41_3000 + (bit * 5 + 12) % 64 * LINE
+    """A register's own page and page offset. It is below 2^31, so that it survives 32-bit arithmetic.
+
+    The general registers' pages and those that memory points at lie within 2 MiB: each further page table costs 2 µs.
+    """
+    return 0x1000_1000 + (bit + 16 * (bit >= 16)) * 0x1_9000 + (bit * 5 + 12) % 64 * LINE
 
 
 _POINTERS = [pointer(bit) for bit in range(16)]

@@ -63,7 +63,7 @@ STAMPS_AT = PAGES_AT + 2 * MAX_PAGES
 STAMPS_PER_SAMPLE = 6  # around: nothing, the chain, the wide probe, the short body, the long body
 
 CHAIN_LENGTH = 800  # multiplications
-WIDE_LENGTH = 2016  # instructions
+WIDE_LENGTH = 6048  # instructions; fewer would span too few steps of the time-stamp counter
 
 
 def is_mappable(address: int) -> bool:

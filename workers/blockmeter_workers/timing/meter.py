@@ -140,7 +140,7 @@ class Meter:
                 result.cycles_high = _rounded(value * (1 + half_width))
                 result.shared_core, result.width_limited = shared_core, width_limited
             else:
-                why = f"read {value:.3g} cycles, which cannot be true" if half_width < 1 else "gave no steady reading"
+                why = "gave no sound sample" if np.isnan(value) else f"read {value:.3g} cycles, too few or too unsteady"
                 result.status, result.error = "failed", Failure("unstable", f"The block {why}, also when timed again.")
         if sampled.ratios:
             _set_ratios(results, sampled.ratios)

@@ -15,16 +15,18 @@ from blockmeter_workers.sandbox.layout import STAMPS_AT
 from blockmeter_workers.sandbox.process import Sandbox
 from blockmeter_workers.timing.counters import Counters
 from blockmeter_workers.timing.plan import Plan
-from blockmeter_workers.timing.statistics import Estimates, estimate, median, prefer_quiet
+from blockmeter_workers.timing.statistics import POOLED_FROM, Estimates, estimate, median, prefer_quiet
 from blockmeter_workers.timing.visits import SAMPLES_PER_VISIT, Visits, visit
 
 SAMPLE_CYCLES = 16_000
-_FIRST_VISITS, _MOST_VISITS = 3, 8
+_FIRST_VISITS, _MOST_VISITS = 2, 10
 _PAIR_VISITS = 3  # times as many, since a verdict rests on each pair
 _VISITS_CAP = 256
 _QUIET_SHARE = 0.8  # of the core's width that the wide probe gets when no sibling is busy
-_FUSED = 1.5  # instructions that a core may fuse into each of its slots
+_FUSED = 2  # instructions that can share a slot: Zen 5 fuses a `mov` with the operation on its result
 _NEAR_THE_PROBE = 0.6
+# The two bodies can start and end a little differently. No sampling shows that, and it matters when copies are few.
+_EDGE_CYCLES, _WIDEST = 2, 0.99
 
 
 class Sampled(NamedTuple):
@@ -52,6 +54,7 @@ class Sampler:
 
     def sample(self, plans: Sequence[Plan], options: RunOptions) -> Sampled:
         scale = _PAIR_VISITS if options.paired else 1
+        first = scale * _FIRST_VISITS * (1 if len(plans) >= 2 * POOLED_FROM else 2)
         # An interval narrows with the square root of the visits.
         most = min(_VISITS_CAP, math.ceil(_MOST_VISITS * scale * max(1, DEFAULT_PRECISION / options.precision) ** 2))
         shape = len(plans), 2 * most, SAMPLES_PER_VISIT  # the second half is for values that cannot be true
@@ -68,7 +71,7 @@ class Sampler:
                 failures[place] = locate_fault(block, seen.reports[row], program.body_address).failure
             if visits == 1:
                 self._note_conditions(seen)
-            if visits >= _FIRST_VISITS * scale:
+            if visits >= first:
                 kept, shared = prefer_quiet(cycles[:, :visits], widths[:, :visits] > _QUIET_SHARE * self.width)
                 estimates = estimate(kept)
                 fastest = sizes / (_FUSED * max(self.width, self.probe_width))
@@ -83,10 +86,13 @@ class Sampler:
             pending = pending[~np.isin(pending, list(failures))] if failures else pending
             if not len(pending):
                 break
-        if visits < _FIRST_VISITS * scale:  # every block faulted
+        if visits < first:  # every block faulted
             nothing = np.zeros(len(plans), bool)
             return Sampled(estimate(cycles), nothing, nothing, nothing, None, failures)
         near = sizes > _NEAR_THE_PROBE * median(widths[:, :visits].reshape(len(plans), -1)) * estimates.value
+        with np.errstate(all="ignore"):
+            edges = _EDGE_CYCLES / (estimates.value * [plan.extra_copies for plan in plans])
+        estimates = estimates._replace(half_width=np.minimum(np.hypot(estimates.half_width, edges), _WIDEST))
         return Sampled(estimates, possible, shared, shared & near, ratios, failures)
 
     def _note_conditions(self, seen: Visits) -> None:

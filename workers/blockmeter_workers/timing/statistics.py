@@ -7,7 +7,9 @@ from numpy.typing import NDArray
 
 from blockmeter_workers.timing.visits import Floats
 
-_QUIET_SAMPLES = 8
+POOLED_FROM = 16  # blocks
+_PRIOR_VISITS = 3
+_QUIET_SAMPLES = 6
 _LEAST_HALF_WIDTH = 0.005  # what calibration alone leaves open
 # Student's t at 97.5%, by degrees of freedom.
 _T = np.array([np.inf, 12.71, 4.3, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23, 2.2, 2.18, 2.16, 2.14, 2.13, 2.1])
@@ -34,13 +36,22 @@ def prefer_quiet(cycles: Floats, quiet: NDArray[np.bool_]) -> tuple[Floats, NDAr
 
 
 def estimate(samples: Floats) -> Estimates:
-    """The median of samples by block, visit and sample. Noise is correlated in time, so visits are the units."""
+    """The median of samples by block, visit and sample. Noise is correlated in time, so visits are the units.
+
+    A few visits say little about their own spread, so the spread that is typical of the batch counts as
+    `_PRIOR_VISITS` more of them (a moderated t interval).
+    """
     value = median(samples.reshape(len(samples), -1))
     visits = median(samples)
     count = np.count_nonzero(~np.isnan(visits), axis=1)
     with np.errstate(all="ignore"):
         deviations = np.abs(visits / value[:, None] - 1)
+        # One wild visit among many moves no median, so it should not decide the interval.
         deviations = np.minimum(deviations, 4 * median(deviations)[:, None] + _LEAST_HALF_WIDTH)
-        error = np.sqrt(np.nansum(deviations**2, axis=1) / (count * (count - 1)))
-        half_width = np.hypot(_T[np.clip(count - 1, 0, len(_T) - 1)] * error, _LEAST_HALF_WIDTH)
-    return Estimates(value, np.nan_to_num(half_width, nan=np.inf, posinf=np.inf))
+        squares, freedom = np.nansum(deviations**2, axis=1), np.maximum(count - 1, 0)
+        variances = (squares / freedom)[freedom > 0]
+        if len(variances) >= POOLED_FROM:
+            squares, freedom = squares + _PRIOR_VISITS * np.quantile(variances, 0.75), freedom + _PRIOR_VISITS
+        error = np.sqrt(squares / (freedom * count))
+        half_width = np.hypot(_T[np.minimum(freedom, len(_T) - 1)] * error, _LEAST_HALF_WIDTH)
+    return Estimates(value, np.where((count >= 2) & np.isfinite(half_width), half_width, np.inf))

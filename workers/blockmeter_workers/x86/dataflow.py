@@ -2,6 +2,7 @@
 
 from blockmeter_workers.x86.block import Block
 from blockmeter_workers.x86.facts import (
+    CHANCE,
     CODE_ADDRESS,
     FIRST_X87,
     FLAGS,
@@ -10,6 +11,7 @@ from blockmeter_workers.x86.facts import (
     NO_SOURCE,
     RIP_RELATIVE,
     STORES,
+    UNPREDICTABLE,
     X87_STACK,
     bits,
     decoded,
@@ -59,10 +61,20 @@ def inputs_behind(block: Block, index: int, registers: int) -> int:
             if wanted & writes or stored:
                 wanted = wanted & ~writes | facts.reads | (1 << MEMORY if facts.traits & LOADS else 0)
                 wanted |= 1 << CODE_ADDRESS if facts.traits & RIP_RELATIVE else 0
+                wanted |= 1 << CHANCE if facts.traits & UNPREDICTABLE else 0
         if preceding is block.instructions and not wanted & ~found:
             return found
         found |= wanted
         preceding = block.instructions
+
+
+def address_by_chance(block: Block) -> bool:
+    """Whether an address can depend on the time or on a random number."""
+    return bool(block.traits & UNPREDICTABLE) and any(
+        inputs_behind(block, index, facts.addresses) >> CHANCE & 1
+        for index, facts in enumerate(block.instructions)
+        if facts.addresses
+    )
 
 
 def x87_use(block: Block) -> tuple[int, int, int]:

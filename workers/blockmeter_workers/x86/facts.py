@@ -12,12 +12,13 @@ from blockmeter_schemas.rows import FailureCode
 GPR_NAMES = ("RAX", "RCX", "RDX", "RBX", "RSP", "RBP", "RSI", "RDI", *(f"R{number}" for number in range(8, 16)))
 RAX, RCX, RDX, RBX, RSP, RBP, RSI, RDI = range(8)
 FIRST_VECTOR, FIRST_MASK, FIRST_MMX, FIRST_X87 = 16, 48, 56, 64
-FS, GS, FLAGS, MEMORY, CODE_ADDRESS = range(72, 77)
+FS, GS, FLAGS, MEMORY, CODE_ADDRESS, CHANCE = range(72, 78)
 GPRS, VECTORS, X87_STACK = 0xFFFF, 0xFFFFFFFF << FIRST_VECTOR, 0xFF << FIRST_X87
 NO_SOURCE = -1
 
 # Traits of an instruction, and of a block that holds it.
 LOADS, STORES, X87, X87_LOAD, MMX, VEX, YMM, ZMM, RIP_RELATIVE, DATA_DEPENDENT, SLOW = (1 << bit for bit in range(11))
+PREFETCH, UNPREDICTABLE = 1 << 11, 1 << 12
 
 
 IcedId = Any  # iced-x86's enumerations are modules of integers, while its stubs call them classes
@@ -114,6 +115,10 @@ def _traits_of_form(form: IcedId) -> int:
         traits |= X87
     if any(part in mnemonic for part in _DATA_DEPENDENT):
         traits |= DATA_DEPENDENT
+    if mnemonic.startswith("PREFETCH"):
+        traits |= PREFETCH
+    if mnemonic in ("RDTSC", "RDTSCP", "RDRAND", "RDSEED", "RDPID", "RDPRU"):
+        traits |= UNPREDICTABLE
     return traits | (SLOW if mnemonic in _SLOW else 0)
 
 
