@@ -67,6 +67,8 @@ class Client:
         limit: int | str | None = None,
         annotate_only: bool = False,
         target: Target | None = None,
+        align: int = 0,
+        paired: bool = False,
         idempotency_key: str | None = None,
     ) -> Job:
         """Start a job from a path, an open file, or any iterable of hex, bytes or mappings with a `hex` key."""
@@ -82,6 +84,8 @@ class Client:
                 "limit": parse_count(limit) if isinstance(limit, str) else limit,
                 "annotate_only": annotate_only,
                 "target": target,
+                "align": align,
+                "paired": paired,
             }
             headers = _once(idempotency_key) | {"Content-Type": "application/octet-stream"}
             if sys.platform == "linux":  # which can still read an answer after the other side has hung up

@@ -1,0 +1,78 @@
+"""The records of a comparison: `compare --json`, and the answer of GET /v1/jobs/{id}/compare/{other}."""
+
+from pydantic import Field
+
+from blockmeter_schemas.jobs import Record
+
+DEFAULT_WORST = 10
+MAX_WORST = 1000
+
+
+class Side(Record):
+    """One of the two data sets."""
+
+    name: str = Field(description="A job's id, a file's name or a model")
+    column: str = Field(description="Where its cycles were found")
+    per: int = Field(description="The executions that its values stood for; the comparison's are all for one")
+    rows: int
+    left_out: dict[str, int] = Field(description="Rows that give no cycles to pair, by reason")
+    repeats: int = Field(description="Rows beyond the first of a block or key; the median row stands for them all")
+    unmatched: int = Field(description="Distinct blocks with cycles here and none on the other side")
+    cpu: list[str]
+    mode: list[str]
+    clock: list[str]
+    shared_core: int | None = Field(description="Matched blocks with that flag; null if the data does not say")
+
+
+class Difference(Record):
+    """A block on which the two sides disagree."""
+
+    key: str = Field(description="What paired the rows: the hex, or the cell of the key column")
+    hex: str = Field(description="The bytes that A timed")
+    hex_b: str | None = Field(description="The bytes that B timed, if they are others")
+    line_a: int
+    line_b: int
+    a: float
+    b: float
+    a_interval: tuple[float, float] | None
+    b_interval: tuple[float, float] | None
+    error: float = Field(description="(b - a) / a")
+    assembly: list[str]
+
+
+class Suspect(Record):
+    """A mnemonic, and how much of the disagreement goes with it."""
+
+    mnemonic: str
+    blocks: int = Field(description="That hold it")
+    share: float = Field(description="Of the squared log of b / a, summed over blocks, that it explains")
+    ratio: float = Field(description="The typical b / a of those blocks")
+
+
+class Model(Record):
+    """The predictor that stood for B."""
+
+    program: str
+    version: str
+    mcpu: str
+    flags: list[str]
+
+
+class Comparison(Record):
+    """Errors are fractions of A's value. A correlation is null when a side has fewer than two distinct values."""
+
+    warnings: list[str] = Field(description="Differing conditions and the like, to be shown before any figure")
+    a: Side
+    b: Side
+    model: Model | None = None
+    matched: int = Field(description="Distinct blocks, or keys, with cycles on both sides")
+    width_limited: int = Field(0, description="Matched, but in no figure: only when a model is scored")
+    noise: int = Field(description="Matched, with intervals that meet: in the figures, but not in the two lists")
+    mape: float | None
+    median_error: float | None
+    kendall_tau: float | None = Field(description="Tau-b")
+    spearman: float | None
+    pearson: float | None
+    worst: list[Difference] = Field(description="By the factor between the two values, largest first")
+    mnemonics: list[Suspect]
+    plot: str | None = Field(None, description="With `plot=true`: an <svg> element to put inline, in currentColor")
