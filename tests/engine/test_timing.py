@@ -36,6 +36,12 @@ def test_known_answers(measured, mode, block, least, most):
     assert result.cycles_low < result.cycles < result.cycles_high
 
 
+def test_a_table_index_cut_from_a_float_does_not_read_the_program(measured):
+    lookup = "movd edx, xmm0; shl edx, 2; movsxd rdx, edx; mov rax, [rcx+rdx*8]; mov rax, [rax]"
+    result = measured(bytes.fromhex("488d0d00000000") + assemble(lookup))  # lea rcx, [rip]
+    assert (result.status, len(result.annotation.memory[0].pages)) == ("ok", 2)
+
+
 def test_the_cost_of_the_harness_cancels(measured):
     assert 0.05 <= measured("nop").cycles <= 0.6
 

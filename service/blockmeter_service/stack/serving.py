@@ -62,8 +62,7 @@ def serve(
             _supervised(service_parts(placement, listener, secret, redis), folder, failed.append)
         )
         while not stop and not _answers(endpoint.url):
-            if failed:
-                raise BlockmeterError(f"The {failed[0].name} process could not start; the log above has the cause.")
+            _require_started(failed)
         if not stop:
             log.info("serving", extra={"url": endpoint.url, "data_dir": folder, "cores": placement.workers})
             on_ready(endpoint, f"{endpoint.url}/" + ("" if token else f"#token={quote(secret)}"))
@@ -76,8 +75,16 @@ def run_workers(redis: str, cores: str | None = None) -> None:
         if not placement.workers:
             raise InputError("A worker needs at least one core.")
         _check(redis, has_workers=True)
-        with _supervised(worker_parts(placement.workers, redis), Path.cwd(), lambda part: None) as stop:
-            _wait(stop)
+        failed: list[Part] = []
+        with _supervised(worker_parts(placement.workers, redis), Path.cwd(), failed.append) as stop:
+            while not stop:
+                _require_started(failed)
+                time.sleep(_POLL_SECONDS)
+
+
+def _require_started(failed: list[Part]) -> None:
+    if failed:
+        raise BlockmeterError(f"The {failed[0].name} process could not start; the log above has the cause.")
 
 
 def _check(redis: str | None, *, has_workers: bool) -> None:

@@ -14,7 +14,7 @@ HARNESS_END = HARNESS + 0x100_0000
 # Out of RIP-relative reach of the harness, yet low enough that eight times a code address is still mappable.
 PROGRAM = 0x0A5C_4000_0000
 PROGRAM_ROOM = 256 << 10  # more than 10,000 of the longest instructions take
-RIP_DATA = PROGRAM + 0x1000_0A00
+RIP_DATA = PROGRAM + 0x1357_9A00  # no round number, or a table index cut from a float would land in the program
 
 MAX_PAGES = 256
 MAX_SAMPLES = 64
