@@ -61,7 +61,9 @@ def test_the_child_holds_nothing_but_the_harness(sandbox):
     trials(sandbox, "nop")
     child = Path("/proc", str(sandbox.pid))
     starts = [int(line.partition("-")[0], 16) for line in (child / "maps").read_text().splitlines()]
-    assert [start for start in starts if start < layout.USER_END] == [layout.HARNESS, layout.SCRATCH]
+    assert [start for start in starts if start < layout.USER_END] == sorted(
+        [layout.HARNESS, layout.SCRATCH, *layout.ANCHORS]
+    )
     assert sorted(entry.name for entry in (child / "fd").iterdir()) == ["0", "1", "2"]
     assert "blockmeter-test" in str((child / "fd/1").readlink())
     assert {"Seccomp:\t2", "NoNewPrivs:\t1"} <= set((child / "status").read_text().splitlines())

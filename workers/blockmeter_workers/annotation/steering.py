@@ -78,7 +78,7 @@ def alternatives(block: Block, trial: Trial, fills: Sequence[Fill], narrow: bool
     index = fault.instruction
     facts = block.instructions[index]
     by_value = fault.code == "divide_error" or facts.traits & DATA_DEPENDENT
-    causes = inputs_behind(block, index, facts.reads if by_value else facts.addresses)
+    causes = inputs_behind(block, index, facts.reads if by_value else facts.addresses, trial.copies == 0)
     if facts.traits & LOADS and fault.code in ("divide_error", "unmappable") and (by_value or not facts.writes):
         causes |= 1 << MEMORY
     registers = [bit for bit in bits(causes & block.inputs & GPRS) if bit != RSP]

@@ -29,8 +29,12 @@ def _scratch(counters: int) -> dict[str, int]:
     stamps = 8 * stamp_words(counters) * layout.STAMPS_PER_SAMPLE * layout.MAX_SAMPLES
     variables = dict.fromkeys(("rounds_left", "step", "dirty_bytes", "stamp_bytes"), 8)
     sizes = {"signal_stack_base": _STACK_SIZE, "stack": 256, "stack_top": 0, "command": 32, **variables}
-    sizes |= dict.fromkeys(layout.REPORT_FIELDS, 8) | {"registers": 8 * 16, "pages": 16 * layout.MAX_PAGES}
-    return _place(sizes | {"stamps": stamps, "dirty_words": 16 * 512 * layout.MAX_PAGES, "scratch_end": 0}, SCRATCH)
+    sizes |= dict.fromkeys(layout.REPORT_FIELDS, 8) | {"registers": 8 * 16, "pages": 0}
+    return _place(
+        sizes
+        | {"stamps": max(stamps, 16 * layout.MAX_PAGES), "dirty_words": 16 * 512 * layout.MAX_PAGES, "scratch_end": 0},
+        SCRATCH,
+    )
 
 
 def _elf_headers(entry: int, scratch_size: int) -> bytes:

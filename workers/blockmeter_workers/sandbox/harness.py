@@ -21,6 +21,7 @@ _PR_SET_PDEATHSIG, _PR_SET_NO_NEW_PRIVS = 1, 38
 _SECCOMP_SET_MODE_FILTER = 1
 _SECCOMP_FILTER_FLAG_SPEC_ALLOW = 4  # without it, kernels before 5.16 slow every store
 _SEGV_MAPERR = 1
+_ANCHOR_FLAGS = 0x32  # MAP_PRIVATE, MAP_FIXED and MAP_ANONYMOUS
 _XSAVE_PARTS = 0x802E7  # x87, SSE, AVX, AVX-512, PKRU and APX
 # The order of the registers in a signal's ucontext, after its first 40 bytes.
 SAVED_REGISTERS = (*GPR_NAMES[8:], "RDI", "RSI", "RBP", "RBX", "RDX", "RAX", "RCX", "RSP")
@@ -57,6 +58,7 @@ def _lock_down(counters: int) -> str:
         {_checked("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL.value)}
         {_checked("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)}
         {"; ".join(opening)}
+        {"; ".join(_checked("mmap", page, PAGE_SIZE, 0, _ANCHOR_FLAGS, -1, 0) for page in layout.ANCHORS)}
         {"; ".join(_checked("setrlimit", limit, "&zeros") for limit in _CLOSED_LIMITS)}
         {_checked("sigaltstack", "&signal_stack", 0)}
         {_checked("rt_sigprocmask", signal.SIG_SETMASK.value, "&zeros", 0, 8)}
@@ -69,11 +71,11 @@ _RESET_FLAGS = f"lea rsp, [stack_top]; push 2; popfq; mov rbx, {PROGRAM}"
 
 
 def _load_program(has_xsave: bool) -> str:
+    edges = [0, *(edge for span in layout.KEPT for edge in span), USER_END]
     return f"""
     next_command:
         # This also removes the first stack and the vdso, so that every access by a block faults and is seen.
-        {_checked("munmap", 0, HARNESS)}
-        {_checked("munmap", HARNESS_END, USER_END - HARNESS_END)}
+        {"; ".join(_checked("munmap", start, end - start) for start, end in zip(edges[::2], edges[1::2], strict=True))}
         {_call("read", layout.COMMANDS_FD, "&command", layout.COMMAND.size)}
         cmp rax, {layout.COMMAND.size}; jne quit
         cmp qword [command+8], 0; jne load
@@ -186,6 +188,7 @@ def _sampling(stamp_size: int) -> str:
     report:
         {_RESET_FLAGS}
         imul r12, {_header("samples")}, {sample_size}
+        mov eax, {8 * (layout.TRIAL_WORDS - layout.PAGES_AT)}; test r12, r12; cmove r12, rax
         add r12, {8 * layout.STAMPS_AT}
         {_checked("write", layout.SHARED_FD, "&signal", "r12")}
         jmp next_command

@@ -12,9 +12,14 @@ HARNESS = 0x0A5A_0000_0000
 SCRATCH = HARNESS + 0x10_0000
 HARNESS_END = HARNESS + 0x100_0000
 # Out of RIP-relative reach of the harness, yet low enough that eight times a code address is still mappable.
-PROGRAM = 0x0A5C_4000_0000
+PROGRAM = 0x0A5C_4000_1000
 PROGRAM_ROOM = 256 << 10  # more than 10,000 of the longest instructions take
 RIP_DATA = PROGRAM + 0x1357_9A00  # no round number, or a table index cut from a float would land in the program
+
+# Pages that stay mapped, with no access, beside the program and the usual data. Without them the kernel frees and
+# remakes six page tables for each program.
+ANCHORS = (0x101F_F000, PROGRAM - PAGE_SIZE)
+KEPT = sorted([(HARNESS, HARNESS_END), *((anchor, anchor + PAGE_SIZE) for anchor in ANCHORS)])
 
 MAX_PAGES = 256
 MAX_SAMPLES = 64
@@ -55,11 +60,12 @@ class Header(NamedTuple):
 HEADER = struct.Struct(f"<{len(Header._fields)}Q")
 PAGE_ENTRY = struct.Struct("<4Q")  # address, then value, step and mask of its fill
 
-# A report is these words, the registers at a fault, each page with the instruction that touched it, and the stamps.
+# A report is these words and the registers at a fault; then the stamps or, where no sample is taken, each page with
+# the instruction that touched it.
 REPORT_FIELDS = ("signal", "signal_code", "fault_address", "fault_rip", "page_count", "rounds")
 REGISTERS_AT = len(REPORT_FIELDS)
-PAGES_AT = REGISTERS_AT + 16
-STAMPS_AT = PAGES_AT + 2 * MAX_PAGES
+PAGES_AT = STAMPS_AT = REGISTERS_AT + 16
+TRIAL_WORDS = PAGES_AT + 2 * MAX_PAGES
 STAMPS_PER_SAMPLE = 6  # around: nothing, the chain, the wide probe, the short body, the long body
 
 CHAIN_LENGTH = 800  # multiplications
@@ -68,5 +74,5 @@ WIDE_LENGTH = 6048  # instructions; fewer would span too few steps of the time-s
 
 def is_mappable(address: int) -> bool:
     """Whether a block may have a page here."""
-    ours = HARNESS <= address < HARNESS_END or PROGRAM <= address < PROGRAM + PROGRAM_ROOM
+    ours = any(start <= address < end for start, end in (*KEPT, (PROGRAM, PROGRAM + PROGRAM_ROOM)))
     return LOWEST_PAGE <= address < USER_END and not ours

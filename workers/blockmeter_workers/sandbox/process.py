@@ -75,7 +75,8 @@ class Sandbox:
 
     def run(self, programs: Sequence[bytes], samples: int = 0) -> Reports:
         """Run programs that all take `samples` samples. Each gets one row of words, none of them to be trusted."""
-        words = layout.STAMPS_AT + samples * layout.STAMPS_PER_SAMPLE * self.stamp_words
+        stamps = samples * layout.STAMPS_PER_SAMPLE * self.stamp_words
+        words = layout.STAMPS_AT + stamps if samples else layout.TRIAL_WORDS
         reports = np.empty((len(programs), words), np.uint64)
         done = deaths = 0
         while done < len(programs):

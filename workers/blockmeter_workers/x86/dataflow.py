@@ -48,8 +48,8 @@ def origin_of(block: Block, index: int, register: int, first_copy: bool) -> int:
     return origins[register]
 
 
-def inputs_behind(block: Block, index: int, registers: int) -> int:
-    """Every input that can bear on these registers just before an instruction, in any copy."""
+def inputs_behind(block: Block, index: int, registers: int, first_copy: bool = True) -> int:
+    """Every input that can bear on these registers just before an instruction, in any copy or in any later one."""
     wanted, found = registers, 0
     preceding = block.instructions[:index]
     while True:
@@ -64,7 +64,7 @@ def inputs_behind(block: Block, index: int, registers: int) -> int:
                 wanted |= 1 << CHANCE if facts.traits & UNPREDICTABLE else 0
         if preceding is block.instructions and not wanted & ~found:
             return found
-        found |= wanted
+        found |= wanted if first_copy or preceding is block.instructions else 0
         preceding = block.instructions
 
 
