@@ -13,11 +13,15 @@ from typing import IO, NamedTuple, cast
 import msgspec
 
 from blockmeter_schemas.errors import InputError
+from blockmeter_schemas.formats.marks import SUFFIXES, looks_like_assembly
+from blockmeter_schemas.formats.spelling import WHOLE_ROW
+from blockmeter_schemas.rows import Row
 
 PIECE_BYTES = 256 * 1024
 BLOCKS_PER_PIECE = 1000
+_SNIFFED_BYTES = 64 * 1024
 
-Block = str | bytes | Mapping[str, object]
+Block = str | bytes | Mapping[str, object] | Row
 Blocks = str | os.PathLike[str] | IO[bytes] | Iterable[Block]
 
 
@@ -28,25 +32,56 @@ class Upload(NamedTuple):
 
 @contextmanager
 def opened(blocks: Blocks) -> Iterator[Upload]:
+    """Assembly becomes rows here. Any other file is sent as it is."""
     with ExitStack() as files:
         name = None
         if isinstance(blocks, str | os.PathLike):
             path = Path(blocks)
             name = os.fsencode(path.name).decode(errors="replace")
             try:
-                blocks = files.enter_context(path.open("rb"))
+                blocks = _folder_rows(path) if path.is_dir() else files.enter_context(path.open("rb"))
             except OSError as error:
                 raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-        if isinstance(blocks, io.TextIOBase):
-            pieces: Iterator[bytes] = map(str.encode, iter(partial(blocks.read, PIECE_BYTES), ""))
-        elif not hasattr(blocks, "read"):
-            pieces = _json_lines(blocks)
-        elif (file := cast(IO[bytes], blocks)).seekable():
-            yield Upload(_Rewound(file), name)
-            return
+        body: Iterable[bytes]
+        if hasattr(blocks, "read"):
+            body = _file_body(cast(IO[bytes], blocks), files)
+            head = next(iter(body), b"")[:_SNIFFED_BYTES].decode("utf-8-sig", errors="replace")
+            if Path(name or "").suffix.lower() in SUFFIXES or looks_like_assembly(head):
+                from blockmeter.assembly import file_rows
+
+                body = list(_json_lines(file_rows(body, name or "the input")))
         else:
-            pieces = iter(partial(file.read, PIECE_BYTES), b"")
-        yield Upload(_Recorded(pieces, files.enter_context(tempfile.TemporaryFile())), name)
+            body = _Recorded(_json_lines(blocks), files.enter_context(tempfile.TemporaryFile()))
+        yield Upload(body, name)
+
+
+def rows_of(blocks: Blocks, hex_column: str | None = None) -> Iterator[Row]:
+    """The rows that a service would make of a submission."""
+    from blockmeter_schemas.formats.reading import ReadOptions, read_rows
+
+    with opened(blocks) as source, tempfile.TemporaryFile() as file:
+        file.writelines(source.body)
+        file.seek(0)
+        try:
+            yield from read_rows(file, ReadOptions(hex_column))
+        except InputError as error:
+            raise type(error)(f"{source.name}: {error}" if source.name else str(error)) from None
+
+
+def _folder_rows(path: Path) -> Iterator[Row]:
+    from blockmeter.assembly import folder_rows
+
+    return folder_rows(path)
+
+
+def _file_body(file: IO[bytes], files: ExitStack) -> Iterable[bytes]:
+    if isinstance(file, io.TextIOBase):
+        pieces: Iterator[bytes] = map(str.encode, iter(partial(file.read, PIECE_BYTES), ""))
+    elif file.seekable():
+        return _Rewound(file)
+    else:
+        pieces = iter(partial(file.read, PIECE_BYTES), b"")
+    return _Recorded(pieces, files.enter_context(tempfile.TemporaryFile()))
 
 
 class _Rewound:
@@ -84,5 +119,7 @@ def _json_lines(blocks: Iterable[Block]) -> Iterator[bytes]:
 
 
 def _row(block: Block) -> dict[str, object]:
+    if isinstance(block, Row):
+        return {WHOLE_ROW: block}
     fields = block if isinstance(block, Mapping) else {"hex": block}
     return {name: cell.hex() if isinstance(cell, bytes | bytearray) else cell for name, cell in fields.items()}

@@ -20,7 +20,7 @@ def source(path: Path) -> Path | IO[bytes]:
         if sys.stdin is None:
             raise InputError("Standard input is closed.")
         return sys.stdin.buffer
-    if not path.is_fifo():  # opening and closing a pipe would end its writer
+    if not (path.is_fifo() or path.is_dir()):  # opening and closing a pipe would end its writer
         try:
             path.open("rb").close()
         except OSError as error:

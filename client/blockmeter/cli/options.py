@@ -41,7 +41,7 @@ Input = Annotated[
     Argument(
         metavar="INPUT",
         readable=False,
-        help="Blocks as CSV, TSV, JSON, JSON Lines or TFRecord, gzipped or not; - for standard input.",
+        help="Blocks as CSV, TSV, JSON, JSON Lines, TFRecord, assembly or a folder of it; - for standard input.",
     ),
 ]
 HexColumn = Annotated[
@@ -56,6 +56,10 @@ Limit = Annotated[
 
 Mode = Annotated[
     rows.Mode, Option(help="Repeat the bytes back to back, or close them with a branch.", rich_help_panel=_TIMING)
+]
+Align = Annotated[
+    int,
+    Option(min=0, max=63, metavar="N", help="Start the block N bytes into a cache line.", rich_help_panel=_TIMING),
 ]
 Precision = Annotated[
     float | None,

@@ -1,7 +1,7 @@
 """`run` and `annotate`: submit, wait and export in one command."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib.util import find_spec
 from json import dumps
 from pathlib import Path
@@ -18,6 +18,7 @@ from blockmeter_schemas.options import Target
 
 if TYPE_CHECKING:
     from blockmeter import Client, Job
+    from blockmeter.upload import Blocks
 
 
 def run(
@@ -32,6 +33,7 @@ def run(
     skip: options.Skip = None,
     limit: options.Limit = None,
     mode: options.Mode = "unroll",
+    align: options.Align = 0,
     precision: options.Precision = None,
     breakdown: options.Breakdown = False,
     cores: options.Cores = None,
@@ -46,8 +48,8 @@ def run(
     if breakdown and wanted.format != "jsonl":
         raise InputError(f"The {wanted.format} format has no room for --breakdown; use jsonl, or the table.")
     submission = {"hex_column": hex_column, "skip": skip, "limit": limit, "cpu": cpu, "mode": mode}
-    timing = {"precision": precision, "breakdown": breakdown}
-    with _finished_job(input, export, submission | timing, cores, server, token) as (client, job):
+    timing = {"align": align, "precision": precision, "breakdown": breakdown}
+    with _job_for_export(input, export, submission | timing, cores, server, token) as (client, job):
         if output or format or json:
             _deliver(client, job, export, json)
         else:
@@ -78,19 +80,26 @@ def annotate(
     if wanted.format == "bhive":
         raise InputError("The bhive format holds only cycles; measure them with `blockmeter run`.")
     submission = {"hex_column": hex_column, "skip": skip, "limit": limit, "cpu": cpu, "mode": mode}
-    with _finished_job(input, export, submission | {"annotate_only": True}, cores, server, token) as (client, job):
+    with _job_for_export(input, export, submission | {"annotate_only": True}, cores, server, token) as (client, job):
         _deliver(client, job, export, json)
 
 
-@contextmanager
-def _finished_job(
+def _job_for_export(
     input: Path, export: Export, submission: dict[str, Any], cores: str | None, server: str | None, token: str | None
-) -> Iterator[tuple["Client", "Job"]]:
+) -> AbstractContextManager[tuple["Client", "Job"]]:
     blocks = source(input)
     if export.options.format in get_args(Target):
         submission = submission | {"target": export.options.format}
     if export.options.format == "parquet" and not server and find_spec("pyarrow") is None:
         raise InputError("The parquet format needs pyarrow; install blockmeter with its parquet extra.")
+    return finished_job(blocks, submission, cores, server, token)
+
+
+@contextmanager
+def finished_job(
+    blocks: "Blocks", submission: dict[str, Any], cores: str | None, server: str | None, token: str | None
+) -> Iterator[tuple["Client", "Job"]]:
+    """Runs a job to its end on the named service, or on a private one that lasts as long as the context."""
     with running_service(server, token) if server else private_service(cores) as client:
         from blockmeter.cli.progress import follow
 

@@ -31,6 +31,8 @@ def table(results: Iterable[Result], asm: Syntax | None) -> Iterator[str]:
 def _rows(result: Result, asm: Syntax | None) -> Iterator[dict[str, str]]:
     name = next((cell for column, cell in result.columns.items() if column.lower() == "name"), "")
     notes = [flag for flag in FLAGS if getattr(result, flag)]
+    if region := result.columns.get("region"):
+        notes.append(region.rstrip("."))
     if result.adaptation:
         notes.append(result.adaptation)
     if result.error:

@@ -10,20 +10,29 @@ from msgspec import Raw
 
 from blockmeter_schemas.errors import InputError, LimitError
 from blockmeter_schemas.formats.gematria import STATE_KEYS, take_gematria_state
-from blockmeter_schemas.formats.spelling import HEX_NAMES, LOOSE_HEX_NAMES, is_plain_hex, normalise_hex, simplify
-from blockmeter_schemas.formats.states import take_annotation
+from blockmeter_schemas.formats.spelling import (
+    HEX_NAMES,
+    LOOSE_HEX_NAMES,
+    WHOLE_ROW,
+    is_plain_hex,
+    normalise_hex,
+    simplify,
+)
+from blockmeter_schemas.formats.states import checked, take_annotation
 from blockmeter_schemas.formats.streams import MAX_LINE_BYTES, line_batches
 from blockmeter_schemas.options import RunOptions
 from blockmeter_schemas.rows import Failure, Result, Row
 
 starts_as_json = re.compile(r'\s*(?:\{\s*["}]|\[\s*(?:["{\[\]]|(?:null|true|false|-?[\d.]+)\s*[,\]]))').match
 
+_LAST_LINE = 2**52
 _KEYLESS_ROWS = 32  # so many at the start show that the key has another name
 _NO_KEY = Failure("bad_hex", "The row has no key for its hex.")
 _NOT_SPACE = re.compile(r"\S")
 _find_end = json.JSONDecoder(parse_int=str, parse_float=str, strict=False).raw_decode
 _decode_block = msgspec.json.Decoder(str | dict[str, Raw]).decode
 _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
+_decode_row = msgspec.json.Decoder(Row).decode
 _decode_text = msgspec.json.Decoder(str).decode
 
 Fields = dict[str, Raw]
@@ -37,7 +46,7 @@ def read_json(head: str, texts: Iterator[str], hex_column: str | None) -> Iterat
         blocks = ((line, text) for line, text in lines if not text.isspace())
     else:
         blocks = enumerate(_Document(texts).blocks(), 1)
-    rows = (_row(line, text, hex_column) for line, text in blocks)
+    rows = _rows(blocks, hex_column)
     keyless: list[Row] = []
     for row in islice(rows, _KEYLESS_ROWS):
         if row.error is not _NO_KEY:
@@ -46,6 +55,16 @@ def read_json(head: str, texts: Iterator[str], hex_column: str | None) -> Iterat
         keyless.append(row)
     if keyless:
         raise InputError(f'The JSON has no "blocks" array and no {hex_column or "hex"!r} key; see --hex-column.')
+
+
+def _rows(blocks: Iterator[tuple[int, str]], hex_column: str | None) -> Iterator[Row]:
+    last = 0
+    for line, text in blocks:
+        row = _row(line, text, hex_column)
+        if not last < row.line < _LAST_LINE:  # a whole row brings its own, and results are found by rising lines
+            row.line = last + 1
+        last = row.line
+        yield row
 
 
 def _is_json_lines(head: str) -> bool:
@@ -73,6 +92,8 @@ def _row(line: int, text: str, hex_column: str | None) -> Row:
 def _block_row(line: int, block: str | Fields, hex_column: str | None) -> Row:
     if isinstance(block, str):
         return Row(line, block if is_plain_hex(block) else normalise_hex(block))
+    if WHOLE_ROW in block:
+        return _whole_row(_decode_row(block[WHOLE_ROW]))
     key = "hex" if "hex" in block and not hex_column else _hex_key(block, hex_column)
     raw = bytes(block.pop(key)) if key is not None else b""
     row = Row(line, normalise_hex(_cell(raw)))
@@ -89,6 +110,15 @@ def _block_row(line: int, block: str | Fields, hex_column: str | None) -> Row:
         extra = {name: value for name, value in block.items() if name not in Result.__struct_fields__}
         block = _decode_fields(block["columns"]) | extra
     row.columns = {name: _cell(bytes(value)) for name, value in block.items()}
+    return row
+
+
+def _whole_row(row: Row) -> Row:
+    row.hex = normalise_hex(row.hex)
+    try:
+        row.annotation = row.annotation and checked(row.annotation)
+    except InputError as error:
+        row.annotation, row.error = None, Failure("bad_annotation", str(error))
     return row
 
 

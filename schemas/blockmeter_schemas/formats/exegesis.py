@@ -15,7 +15,7 @@ _IMPLICIT = {"EFLAGS": "0x202", "MXCSR": "0x1f80", "FPCW": "0x37f"}
 _DIRECTION_BIT = 10
 _OPERAND = re.compile(r"%(\w+)")
 # The register of which each name is a part.
-_WHOLE = {
+WHOLE_REGISTERS = {
     **{part: f"R{x}X" for x in "ABCD" for part in (f"R{x}X", f"E{x}X", f"{x}X", f"{x}L", f"{x}H")},
     **{part: f"R{x}" for x in ("SI", "DI", "BP", "SP") for part in (f"R{x}", f"E{x}", x, f"{x}L")},
     **{f"R{number}{width}": f"R{number}" for number in range(8, 16) for width in ("", "D", "W", "B")},
@@ -53,8 +53,12 @@ def snippet(block: Portable, instructions: list[str]) -> str:
 
 def _unset(annotation: Annotation, instructions: list[str]) -> list[str]:
     """Registers that are named but have no value. To LLVM, `xor %eax, %eax` and `nop (%rax)` read theirs."""
-    named = {_WHOLE[name]: name for name in _OPERAND.findall(" ".join(instructions).upper()) if name in _WHOLE}
-    given = {_WHOLE.get(name) for name in annotation.registers}
+    named = {
+        WHOLE_REGISTERS[name]: name
+        for name in _OPERAND.findall(" ".join(instructions).upper())
+        if name in WHOLE_REGISTERS
+    }
+    given = {WHOLE_REGISTERS.get(name) for name in annotation.registers}
     # A vector is set only as wide as it is used, since the CPU may have nothing wider.
     return [name if whole.startswith("ZMM") else whole for whole, name in named.items() if whole not in given]
 

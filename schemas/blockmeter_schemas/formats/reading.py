@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from blockmeter_schemas.errors import InputError
 from blockmeter_schemas.formats.documents import read_json, starts_as_json
+from blockmeter_schemas.formats.marks import looks_like_assembly
 from blockmeter_schemas.formats.spelling import parse_count
 from blockmeter_schemas.formats.streams import byte_pieces, line_batches, text_pieces
 from blockmeter_schemas.formats.tables import read_table
@@ -67,4 +68,9 @@ def _all_rows(pieces: Iterator[bytes], hex_column: str | None) -> Iterator[Row]:
         return read_json(head, texts, hex_column)
     if (comments := _COMMENTS.match(head)) and starts_as_json(head[comments.end() :]):
         raise InputError("JSON cannot start with a comment or a Markdown fence; remove it.")
+    if looks_like_assembly(head):
+        raise InputError(
+            "The input is assembly, and a service runs no assembler; give the uncompressed file to "
+            "`blockmeter run`, `blockmeter submit` or the Python client, which assemble it first."
+        )
     return read_table(line_batches(texts), hex_column)

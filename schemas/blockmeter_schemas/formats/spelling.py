@@ -1,6 +1,7 @@
 """The ways in which people spell machine code, column names and counts."""
 
 import re
+from collections.abc import Mapping
 from decimal import Decimal
 
 from blockmeter_schemas.errors import InputError
@@ -18,6 +19,7 @@ _MULTIPLIERS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
 HEX_NAMES = ("hex", "hexcode", "blockhex", "codehex", "hexbytes", "hexstring", "machinecodehex")
 # Names that may also head a column of labels, sizes or assembly, so that the cells must bear them out.
 LOOSE_HEX_NAMES = ("machinecode", "encoding", "bytes", "code", "block", "basicblock", "opcode", "opcodes")
+WHOLE_ROW = "blockmeter_row"  # the JSON key of a row that a client has already read or assembled
 
 
 def is_hex(text: str) -> bool:
@@ -35,6 +37,12 @@ def normalise_hex(text: str) -> str:
 def simplify(name: str) -> str:
     """Drop what varies between spellings of one name: `Hex Code`, `hex_code` and `hexCode` become `hexcode`."""
     return "".join(filter(str.isalnum, name.casefold())) or name.strip()
+
+
+def cell_of(columns: Mapping[str, str], name: str) -> str:
+    """A row's cell in the column of that name, however it is spelt."""
+    wanted = simplify(name)
+    return next((cell.strip() for column, cell in columns.items() if simplify(column) == wanted), "")
 
 
 def parse_count(text: str) -> int:

@@ -12,7 +12,7 @@ from elftools.elf.constants import P_FLAGS
 from elftools.elf.elffile import ELFFile
 
 from blockmeter_schemas.errors import InputError
-from blockmeter_workers.x86.extract_link import (
+from blockmeter_schemas.formats.linking import (
     STT_FUNC,
     STT_GNU_IFUNC,
     STT_OBJECT,

@@ -6,8 +6,8 @@ from itertools import pairwise
 
 from iced_x86 import Code, Decoder, FlowControl, Instruction, Mnemonic, Register
 
+from blockmeter_schemas.formats.linking import Loaded
 from blockmeter_workers.x86.extract_elf import Region
-from blockmeter_workers.x86.extract_link import Loaded
 
 _DIRECT = {FlowControl.UNCONDITIONAL_BRANCH, FlowControl.CONDITIONAL_BRANCH, FlowControl.CALL}
 _CALLS = {FlowControl.CALL, FlowControl.INDIRECT_CALL}

@@ -1,0 +1,108 @@
+"""Routes that time a before against an after."""
+
+import io
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import anyio
+import msgspec
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import ConfigDict, Field
+
+from blockmeter_schemas.errors import InputError, LimitError
+from blockmeter_schemas.formats.reading import ReadOptions, read_rows
+from blockmeter_schemas.jobs import Job, JobOptions, Record
+from blockmeter_schemas.options import DEFAULT_PRECISION
+from blockmeter_schemas.pairing import MAX_ROWS, pair_rows
+from blockmeter_schemas.rows import Mode, Result, Row
+from blockmeter_schemas.verdicts import DEFAULT_MARGIN, verdicts
+from blockmeter_service.api.context import ServiceDep
+from blockmeter_service.api.jobs import Key
+from blockmeter_service.api.uploads import Upload
+from blockmeter_service.api.views import show_job
+from blockmeter_service.errors import ConflictError
+
+MAX_BODY_BYTES = 32 << 20
+
+router = APIRouter(prefix="/v1", tags=["versus"])
+
+_SIDE = {"anyOf": [{"type": "array", "items": {}}, {"type": "string"}], "description": "Blocks, or a file's text"}
+_BODY: dict[str, Any] = {
+    "required": True,
+    "content": {
+        "application/json": {
+            "schema": {
+                "type": "object",
+                "properties": {"before": _SIDE, "after": _SIDE},
+                "required": ["before", "after"],
+            },
+            "example": {"before": [{"name": "a", "hex": "4801d8"}], "after": [{"name": "a", "hex": "480fafc3"}]},
+        }
+    },
+}
+
+
+class VersusOptions(Record):
+    model_config = ConfigDict(extra="forbid")
+
+    per: str | None = Field(None, min_length=1, max_length=255, description="The column to divide cycles by")
+    name: str = Field("versus", max_length=255)
+    hex_column: str | None = Field(None, max_length=255)
+    cpu: str | None = Field(None, max_length=255)
+    mode: Mode | None = Field(None, description="By default, loop if every pair has a loop, else unroll")
+    precision: float = Field(DEFAULT_PRECISION, gt=0, lt=1)
+    align: int = Field(0, ge=0, le=63)
+
+
+class _Sides(msgspec.Struct, forbid_unknown_fields=True):
+    before: msgspec.Raw
+    after: msgspec.Raw
+
+
+def _sides(body: bytes, hex_column: str | None) -> list[Iterator[Row]]:
+    try:
+        sides = [bytes(side) for side in msgspec.structs.astuple(msgspec.json.decode(body, type=_Sides))]
+        files = [side if side.startswith(b"[") else msgspec.json.decode(side, type=str).encode() for side in sides]
+    except (ValueError, RecursionError) as error:
+        raise InputError(f'The body must be JSON like {{"before": […], "after": […]}}: {str(error)[:200]}.') from None
+    return [read_rows(io.BytesIO(file), ReadOptions(hex_column, max_bytes=MAX_BODY_BYTES)) for file in files]
+
+
+@router.post("/versus", status_code=202, openapi_extra={"requestBody": _BODY})
+async def submit_pairs(
+    request: Request, service: ServiceDep, options: Annotated[VersusOptions, Query()], key: Key = None
+) -> Job:
+    """Pairs the two sides' rows by `name`, and starts a job that times each pair in turn."""
+    upload = Upload(request, service.settings)
+
+    def store() -> Job:
+        body = io.BufferedReader(upload).read(MAX_BODY_BYTES + 1)
+        if len(body) > MAX_BODY_BYTES:
+            raise LimitError(f"The body is over the limit of {MAX_BODY_BYTES:,} bytes.")
+        before, after = _sides(body, options.hex_column)
+        pairs = pair_rows(before, after, options.per)
+        chosen = options.model_dump(exclude={"per"}) | {"mode": options.mode or pairs.mode, "paired": True}
+        job = service.store.create(pairs.rows, JobOptions.model_validate(chosen), key or None)
+        service.dispatcher.nudge()
+        return show_job(job, service.dispatcher)
+
+    return await anyio.to_thread.run_sync(store, limiter=service.uploads)
+
+
+@router.get("/jobs/{job_id}/versus", response_model=list[dict[str, Any]])
+def get_verdicts(
+    service: ServiceDep,
+    job_id: str,
+    margin: Annotated[float, Query(gt=0, lt=1, description="What still counts as the same")] = DEFAULT_MARGIN,
+) -> Response:
+    """A finished job of pairs, as `versus --json` prints it."""
+    reader = service.reader(job_id)
+    if not reader.job.options["paired"] or reader.job.options["annotate_only"]:
+        raise ConflictError(f"Job {job_id} does not time pairs; start one with POST /v1/versus.")
+    if reader.job.state != "done":
+        raise ConflictError(f"Job {job_id} is {reader.job.state}, and only a job that is done has verdicts.")
+    if reader.job.total > 4 * MAX_ROWS:  # as many as two sides make if no row finds a partner
+        raise LimitError(f"Job {job_id} has more than the limit of {4 * MAX_ROWS:,} rows for verdicts.")
+    decode = msgspec.json.Decoder(Result).decode_lines
+    results = (result for lines in reader.all_lines() for result in decode(lines))
+    return Response(msgspec.json.encode(list(verdicts(results, margin))), media_type="application/json")

@@ -1,0 +1,77 @@
+import pytest
+
+from blockmeter_schemas.errors import InputError
+from blockmeter_schemas.pairing import pair_rows
+from blockmeter_schemas.rows import Ratio, Result, Row
+from blockmeter_schemas.verdicts import gate, verdicts
+
+LOOP = "ffc975fc"
+
+
+def side(*names, hex="90", **columns):
+    return [Row(line, hex, {"Name": name, **columns}) for line, name in enumerate(names, 2)]
+
+
+def judged(before, after, ratio=(1, 0.99, 1.01), per=None, **fields):
+    results = [
+        Result(row.line, row.hex, "ok", error=row.error, columns=row.columns, ratio=Ratio(*ratio, True), **fields)
+        for row in pair_rows(before, after, per).rows
+    ]
+    return list(verdicts(results))
+
+
+@pytest.mark.parametrize(
+    ("ratio", "outcome", "at_3", "at_10"),
+    [
+        ((1.02, 1.012, 1.028), "same", "pass", "pass"),
+        ((1.025, 1.015, 1.035), "slower", "undecided", "pass"),
+        ((1.05, 1.02, 1.08), "slower", "regression", "pass"),
+        ((1.09, 1.07, 1.11), "slower", "regression", "undecided"),
+        ((1.2, 0.9, 1.6), "inconclusive", "undecided", "undecided"),
+        ((0.9, 0.88, 0.92), "faster", "pass", "pass"),
+    ],
+)
+def test_an_interval_gives_its_verdict_and_passes_only_when_all_of_it_does(ratio, outcome, at_3, at_10):
+    [verdict] = judged(side("a"), side("a"), ratio)
+    assert (verdict.verdict, gate(verdict, 0.03), gate(verdict, 0.1)) == (outcome, at_3, at_10)
+
+
+def test_every_row_is_accounted_for():
+    found = judged(side("a", "gone", "twice", "twice"), side("new", "twice", "a"))
+    assert [(v.name, v.verdict, v.before and v.before.line, v.after and v.after.line) for v in found] == [
+        ("a", "same", 2, 4),
+        ("gone", "unpaired", 3, None),
+        ("twice", "unpaired", 4, None),
+        ("twice", "unpaired", 5, None),
+        ("twice", "unpaired", None, 3),
+        ("new", "unpaired", None, 2),
+    ]
+    assert "(lines 4, 5)" in found[2].notes[0] and gate(found[1], 0.5) == "undecided"
+
+
+def test_nameless_rows_pair_by_order_only_if_they_are_as_many():
+    assert [(v.name, v.verdict) for v in judged(side("", ""), side("", ""))] == [("#1", "same"), ("#2", "same")]
+    assert {v.verdict for v in judged(side("", ""), side(""))} == {"unpaired"}
+
+
+def test_per_divides_each_side_by_its_own_cell():
+    [verdict] = judged(side("a", n="1"), side("a", n="4"), (2, 1.98, 2.02), per="N")
+    assert (verdict.ratio, verdict.verdict) == (0.5, "faster")
+    for cell in ("0", "nan", "", "x"):
+        assert judged(side("a", n="1"), side("a", n=cell), per="n")[0].verdict == "failed"
+    with pytest.raises(InputError, match="'size'"):
+        pair_rows(side("a"), side("a"), "size")
+
+
+def test_loops_of_different_strides_are_not_compared_by_the_turn_unless_asked():
+    sides = side("a", region="loop", stride="4"), side("a", region="loop", stride="16")
+    assert [judged(*sides, per=per)[0].ratio for per in (None, "iteration")] == [0.25, 1]
+
+
+def test_a_difference_that_adaptation_removed_is_not_called_the_same():
+    assert judged(side("a", hex="90c3"), side("a"), ran_hex="90")[0].verdict == "inconclusive"
+
+
+def test_loop_mode_is_chosen_only_for_loops():
+    loops, mixed = side("a", hex=LOOP), side("a", hex=LOOP) + side("b")
+    assert (pair_rows(loops, loops).mode, pair_rows(mixed, mixed).mode) == ("loop", "unroll")
