@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from blockmeter.client import Client
     from blockmeter.errors import ServiceError, UnreachableError
+    from blockmeter_schemas.comparison import Comparison
     from blockmeter_schemas.errors import BlockmeterError, InputError
     from blockmeter_schemas.jobs import ExportReport, Job, Worker
     from blockmeter_schemas.rows import Result
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 __all__ = [
     "BlockmeterError",
     "Client",
+    "Comparison",
     "ExportReport",
     "InputError",
     "Job",
@@ -25,6 +27,7 @@ __all__ = [
 _HOMES = {
     "BlockmeterError": "blockmeter_schemas.errors",
     "Client": "blockmeter.client",
+    "Comparison": "blockmeter_schemas.comparison",
     "ExportReport": "blockmeter_schemas.jobs",
     "InputError": "blockmeter_schemas.errors",
     "Job": "blockmeter_schemas.jobs",

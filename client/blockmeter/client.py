@@ -14,6 +14,7 @@ from blockmeter import upload
 from blockmeter.connection import Connection
 from blockmeter.destination import Destination, StrPath, format_of
 from blockmeter.errors import ServiceError
+from blockmeter_schemas.comparison import DEFAULT_WORST, Comparison
 from blockmeter_schemas.errors import InputError
 from blockmeter_schemas.formats.spelling import parse_count
 from blockmeter_schemas.formats.writing import ExportOptions, Syntax, check_options
@@ -163,6 +164,25 @@ class Client:
                 raise ServiceError(str(error), 503) from None
 
         return self._connection.patiently(attempt, lambda: destination.can_start_over)
+
+    def compare(
+        self,
+        a: JobRef,
+        b: JobRef,
+        *,
+        key: str | None = None,
+        column_a: str | None = None,
+        column_b: str | None = None,
+        per_a: int | None = None,
+        per_b: int | None = None,
+        worst: int = DEFAULT_WORST,
+        plot: bool = False,
+        partial: bool = False,
+    ) -> Comparison:
+        """Score job `b` against job `a`."""
+        sides = {"column_a": column_a, "column_b": column_b, "per_a": per_a, "per_b": per_b}
+        query = sides | {"key": key, "worst": worst, "plot": plot, "partial": partial}
+        return self._connection.fetch(Comparison, "GET", _path(a, f"/compare/{quote(_id(b), safe='')}"), query)
 
     def cancel(self, job: JobRef) -> Job:
         """Stop a job, keeping its results so far."""

@@ -30,6 +30,7 @@ class Difference(Record):
     key: str = Field(description="What paired the rows: the hex, or the cell of the key column")
     hex: str = Field(description="The bytes that A timed")
     hex_b: str | None = Field(description="The bytes that B timed, if they are others")
+    init: str | None = Field(None, description="The cell of A's `init` column")
     line_a: int
     line_b: int
     a: float

@@ -1,0 +1,80 @@
+"""The `cost` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from typer import Argument, Option
+
+from blockmeter.cli import options
+from blockmeter.cli.compare import aligned
+from blockmeter.cli.run import finished_job
+from blockmeter.cli.terminal import counted, say, show
+from blockmeter_schemas.errors import InputError
+
+HEADER = ("cycles", "share", "blocks", "adapted", "unmeasured", "address", "function")
+
+
+def cost(
+    binary: Annotated[Path, Argument(metavar="BINARY", readable=False, help="An ELF executable, library or object.")],
+    frequencies: Annotated[
+        Path | None, Option(metavar="FILE", readable=False, help="Weights, by hex, address or function.")
+    ] = None,
+    frequency_column: Annotated[str | None, Option(metavar="COLUMN", help="That file's column of weights.")] = None,
+    top: Annotated[int | None, Option(min=1, metavar="N", help="List only the dearest functions.")] = None,
+    mode: options.Mode = "unroll",
+    precision: options.Precision = None,
+    cores: options.Cores = None,
+    cpu: options.Cpu = None,
+    server: options.Server = None,
+    token: options.Token = None,
+    json: options.Json = False,
+) -> None:
+    """List a binary's functions by the sum of their blocks' measured cycles."""
+    from blockmeter.cli.summary import summary
+    from blockmeter.costs import function_costs, read_frequencies
+    from blockmeter_workers.x86.extract import placed_blocks
+
+    if frequencies and frequencies.exists() and not frequencies.is_file():
+        raise InputError(f"The frequencies must be in a plain file, which {frequencies} is not.")
+    weights = read_frequencies(frequencies, frequency_column) if frequencies else None
+    blocks = list(placed_blocks([binary]))
+    if not blocks:
+        raise InputError(f"{binary} holds no code.")
+    if weights:
+        keys = list(map(weights.key, blocks))
+        if not (weighted := sum(key in weights.weights for key in keys)):
+            raise InputError(f"No row of {frequencies} has the {weights.by} of a block of {binary}.")
+        strays = len(weights.weights.keys() - keys)
+        say(
+            f"{frequencies} weights {weighted:,} of {counted(len(blocks), 'block')} by {weights.by}; others count 0.",
+            f"Of its rows, {strays:,} match no block and {weights.unreadable:,} have no weight.",
+        )
+    submission = {
+        "name": binary.name.encode(errors="replace").decode(),
+        "mode": mode,
+        "precision": precision,
+        "cpu": cpu,
+    }
+    distinct = list(dict.fromkeys(block.hex for block in blocks))
+    with finished_job(distinct, submission, cores, server, token) as (client, job):
+        costs = function_costs(blocks, client.results(job), weights)
+    if json:
+        print(msgspec.json.encode(costs[:top]).decode())
+    else:
+        total = sum(function.cycles for function in costs) or 1
+        form = ",.2f" if total >= 10 else ".4g"  # weights may be tiny shares
+        rows = [
+            (
+                format(function.cycles, form),
+                f"{function.cycles / total:.1%}",
+                f"{function.blocks:,}",
+                f"{function.adapted:,}",
+                f"{max(function.unmeasured, 0.001) if function.failed else 0:.1%}",
+                hex(function.address),
+                function.function,
+            )
+            for function in costs[:top]
+        ]
+        show(*aligned([HEADER, *rows], text_column=len(HEADER) - 1))
+    say("", *summary(job))

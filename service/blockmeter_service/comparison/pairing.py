@@ -1,0 +1,39 @@
+"""Pairs the rows of two samples, one pair for each key."""
+
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from blockmeter_service.comparison.sample import Indices, Sample
+
+
+class Paired(NamedTuple):
+    """What became of one side's rows."""
+
+    rows: Indices  # one for each pair
+    repeats: int
+    unmatched: int
+
+
+def pair(a: Sample, b: Sample) -> tuple[Paired, Paired]:
+    """Pairs come in the order in which their keys first appear in A."""
+    numbers: dict[str, int] = {}
+    fresh = count()
+    sides = [
+        _medians(sample, np.fromiter(map(numbers.setdefault, sample.keys, fresh), np.intp, len(sample.keys)))
+        for sample in (a, b)
+    ]
+    common, *places = np.intersect1d(sides[0][0], sides[1][0], assume_unique=True, return_indices=True)
+    first, second = (
+        Paired(rows[at], repeats, len(rows) - len(common)) for (_, rows, repeats), at in zip(sides, places, strict=True)
+    )
+    return first, second
+
+
+def _medians(sample: Sample, keys: Indices) -> tuple[Indices, Indices, int]:
+    """Each distinct key, its row with the median cycles (the lower of two), and how many rows that passes over."""
+    rows = np.flatnonzero(~np.isnan(sample.cycles))
+    rows = rows[np.lexsort((sample.cycles[rows], keys[rows]))]
+    distinct, starts, sizes = np.unique(keys[rows], return_index=True, return_counts=True)
+    return distinct, rows[starts + (sizes - 1) // 2], len(rows) - len(distinct)

@@ -1,0 +1,42 @@
+"""One side of a comparison, held by column."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from blockmeter_service.comparison.columns import Floats
+
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+
+@dataclass
+class Sample:
+    name: str
+    column: str
+    per: int | None  # the executions that a value stands for, if the format or the user says
+    keys: list[str]
+    hexes: list[str]  # the bytes that were timed; empty strings if the table has only keys
+    lines: Indices
+    cycles: Floats  # NaN where a row has none
+    low: Floats | None = None
+    high: Floats | None = None
+    shared_core: Mask | None = None
+    width_limited: Mask | None = None
+    inits: dict[int, str] = field(default_factory=dict)  # by row
+    cpu: list[str] = field(default_factory=list)
+    mode: list[str] = field(default_factory=list)
+    clock: list[str] = field(default_factory=list)
+    left_out: Counter[str] = field(default_factory=Counter)
+
+    def bounds(self, rows: Indices) -> tuple[Floats, Floats]:
+        """A value with no interval is its own bounds."""
+        cycles = self.cycles[rows]
+        if self.low is None or self.high is None:
+            return cycles, cycles
+        return np.fmin(self.low[rows], cycles), np.fmax(self.high[rows], cycles)
+
+    def add_unfinished(self, rows: int) -> None:
+        self.left_out += Counter({"no result, as the job did not finish": rows})
