@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
@@ -13,7 +13,7 @@ from elftools.elf.elffile import ELFFile
 from blockmeter.assembler import assemble
 from blockmeter_schemas.errors import InputError, LimitError
 from blockmeter_schemas.formats.linking import STT_FUNC, Symbol, load_sections, read_symbols
-from blockmeter_schemas.formats.marks import LABEL_PREFIX, SUFFIXES, Region, find_marks
+from blockmeter_schemas.formats.marks import LABEL_PREFIX, SUFFIXES, Region, Setting, find_marks
 from blockmeter_schemas.formats.regions import Cut, cut
 from blockmeter_schemas.formats.snippets import Setup, read_setup
 from blockmeter_schemas.formats.streams import text_pieces
@@ -22,6 +22,7 @@ from blockmeter_schemas.rows import Failure, Row
 MAX_FILE_BYTES = 64 << 20
 _FILES_AT_ONCE = 16
 _LABEL = re.compile(r'\s*"?([\w.$@]+)"?:')
+_SIZE = re.compile(r'\s*\.size\s+"?([\w.$@]+)')
 _MOVED = "a compiler may have copied or moved its marks, so place them in the assembly by hand"
 _EMPTY = (
     "No instruction stands between the marks. If a compiler moved the code away, "
@@ -72,7 +73,8 @@ def file_rows(pieces: Iterable[bytes], name: str) -> list[Row]:
         code = _Object(assemble(marked.text))
     except InputError as error:
         raise type(error)(f"Cannot assemble {name}: {error}.") from None
-    found = [(region, code.marked(region)) for region in marked.regions] or _unmarked(code, text, marked.columns)
+    found = [(region, code.marked(region)) for region in marked.regions]
+    found = found or _by_function(code, text, marked.settings) or _by_section(code, marked.settings)
     if not found:
         raise InputError(f"{name} holds no instructions.")
     try:
@@ -87,13 +89,24 @@ def file_rows(pieces: Iterable[bytes], name: str) -> list[Row]:
     return rows
 
 
-def _unmarked(code: _Object, text: str, columns: dict[str, str]) -> list[tuple[Region, Cut]]:
-    if functions := code.functions():
-        lines = {label[1]: at for at, line in enumerate(text.split("\n"), 1) if (label := _LABEL.match(line))}
-        return [
-            (Region(name, lines.get(name, 1), columns), code.cut(section, start, start + size))
-            for name, _, section, start, size in sorted(functions, key=lambda symbol: lines.get(symbol.name, 1))
-        ]
+def _by_function(code: _Object, text: str, settings: list[Setting]) -> list[tuple[Region, Cut]]:
+    lines = list(enumerate(text.split("\n"), 1))
+    starts = {label[1]: at for at, line in lines if (label := _LABEL.match(line))}
+    ends = {ending[1]: at for at, line in lines if (ending := _SIZE.match(line))}
+    found = []
+    shared: dict[str, str] = {}
+    pending = deque(settings)
+    for name, _, section, start, size in sorted(code.functions(), key=lambda symbol: starts.get(symbol.name, 1)):
+        line, own = starts.get(name, 1), dict[str, str]()
+        while pending and pending[0].line < ends.get(name, line):
+            setting = pending.popleft()
+            (own if setting.line > line else shared)[setting.column] = setting.value
+        found.append((Region(name, line, shared | own), code.cut(section, start, start + size)))
+    return found
+
+
+def _by_section(code: _Object, settings: list[Setting]) -> list[tuple[Region, Cut]]:
+    columns = {column: value for _, column, value in settings}
     filled = {index: section.name for index, section in code.sections.items() if section.is_code and section.data}
     return [
         (Region(name if len(filled) > 1 else "", line, columns), code.cut(index, 0, None))

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from blockmeter_schemas.errors import InputError, LimitError
-from blockmeter_schemas.formats.regions import STRIDE, is_loop
-from blockmeter_schemas.formats.spelling import cell_of
+from blockmeter_schemas.formats.regions import STEP, STRIDE, WHOLE_LOOP, is_loop
+from blockmeter_schemas.formats.spelling import REGION, cell_of
 from blockmeter_schemas.rows import Failure, Mode, Row
-from blockmeter_schemas.verdicts import DIVISOR, LINE, PER, UNPAIRED, divisor_of
+from blockmeter_schemas.verdicts import DIVISOR, DOUBT, LINE, PER, UNPAIRED, divisor_of
 
 MAX_ROWS = 100_000  # of each side, since pairing holds them in memory
 PER_ITERATION = "iteration"
@@ -55,17 +55,32 @@ def _by_name(rows: Iterable[Row], side: str) -> dict[str, list[Row]]:
     if len(held) > MAX_ROWS:
         raise LimitError(f"The {side} side has more than the limit of {MAX_ROWS:,} rows.")
     for row in held:
-        columns = {name: cell for name, cell in row.columns.items() if name not in (PER, DIVISOR, UNPAIRED)}
+        columns = {name: cell for name, cell in row.columns.items() if name not in (PER, DIVISOR, DOUBT, UNPAIRED)}
         named[cell_of(columns, "name")].append(replace(row, columns=columns | {LINE: str(row.line)}))
     return dict(named)
 
 
+def _is_cut_loop(row: Row) -> bool:
+    return row.columns.get(REGION, "").startswith(WHOLE_LOOP)
+
+
+def _unequal_work(first: Row, second: Row) -> str | None:
+    if _is_cut_loop(first) != _is_cut_loop(second):
+        other = second if _is_cut_loop(first) else first
+        return None if is_loop(other.hex) else "Only one side is a loop, so the other may do the work of many turns"
+    paces = {(row.columns.get(STRIDE) or f"{row.columns.get(STEP)} steps") for row in (first, second)}
+    return "The loops advance differently in a turn" if _is_cut_loop(first) and len(paces) > 1 else None
+
+
 def _pair(first: Row, second: Row, per: str | None) -> list[Row]:
     pair = [first, second]
-    strides = {divisor_of(cell_of(row.columns, STRIDE)) for row in pair}
-    if per is None and all("region" in row.columns for row in pair):
+    if per is None:
         # One turn of a vectorised or unrolled loop does the work of several, so turns cannot be compared.
-        per = STRIDE if len(strides) == 2 else None
+        strides = {divisor_of(cell_of(row.columns, STRIDE)) for row in pair}
+        if all(map(_is_cut_loop, pair)) and len(strides) == 2 and None not in strides:
+            per = STRIDE
+        elif doubt := _unequal_work(first, second):
+            first.columns[DOUBT] = f"{doubt}; give each side's elements with --per, or use --per {PER_ITERATION}."
     if per not in (None, PER_ITERATION):
         for row in pair:
             cell = cell_of(row.columns, per)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from blockmeter_schemas.formats.spelling import cell_of
+from blockmeter_schemas.formats.spelling import REGION, cell_of
 from blockmeter_schemas.options import DEFAULT_PRECISION
 from blockmeter_schemas.rows import Mode, Ratio, Result
 
@@ -15,6 +15,7 @@ _PLACEMENT_SHARE = 1 / 3
 
 # The columns in which a paired row carries what is known before it runs.
 LINE, PER, DIVISOR, UNPAIRED = "versus_line", "versus_per", "versus_divisor", "versus_unpaired"
+DOUBT = "versus_doubt"  # why the two blocks may not do the same amount of work
 
 Outcome = Literal["slower", "faster", "same", "inconclusive", "failed", "unpaired"]
 Gate = Literal["pass", "regression", "undecided"]
@@ -94,6 +95,9 @@ def _verdict(number: int, before: Result, after: Result | None, margin: float) -
         if before.hex != after.hex and (before.ran_hex or before.hex) == (after.ran_hex or after.hex):
             verdict.verdict = "inconclusive"
             verdict.notes.append("The blocks differ only in what was changed to make them run.")
+        if DOUBT in before.columns:
+            verdict.verdict = "inconclusive"
+            verdict.notes.append(before.columns[DOUBT])
     return verdict
 
 
@@ -126,7 +130,7 @@ def _remarks(result: Result) -> list[str]:
     if result.error:
         return [f"{result.error.code}: {result.error.message}"]
     remarks = [
-        result.columns.get("region"),
+        result.columns.get(REGION),
         result.adaptation and f"Adapted: {result.adaptation}.",
         result.data_dependent and "Its time depends on its data; choose the values with `init`.",
     ]

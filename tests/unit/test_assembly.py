@@ -65,6 +65,12 @@ def test_regions_keep_their_line_name_and_settings(read):
     ]
 
 
+def test_a_setting_inside_a_function_is_for_it_alone(read):
+    function = ".type {0}, @function\n{0}:\n{1}\nsub $8, %ecx; jne {0}\n.size {0}, .-{0}\n"
+    rows = read("# BLOCKMETER n=1\n" + function.format("f", "# BLOCKMETER n=2") + function.format("g", ""))
+    assert [(row.line, row.columns["n"], row.columns["step"]) for row in rows] == [(3, "2", "8"), (8, "1", "8")]
+
+
 def test_symbols_get_distinct_mappable_addresses(read):
     [row] = read("movl one, %eax\nmovl two+4, %eax\nmovl one, %eax\n")
     one, two, again = (address for (address,) in struct.iter_unpack("<3xI", bytes.fromhex(row.hex)))

@@ -64,8 +64,16 @@ def test_per_divides_each_side_by_its_own_cell():
 
 
 def test_loops_of_different_strides_are_not_compared_by_the_turn_unless_asked():
-    sides = side("a", region="loop", stride="4"), side("a", region="loop", stride="16")
+    sides = side("a", region="The loop at a.", stride="4"), side("a", region="The loop at a.", stride="16")
     assert [judged(*sides, per=per)[0].ratio for per in (None, "iteration")] == [0.25, 1]
+
+
+@pytest.mark.parametrize("after", [{}, {"region": "The loop at a.", "step": "8"}])
+def test_a_turn_is_not_judged_against_an_unknown_amount_of_work(after):
+    sides = side("a", region="The loop at a.", step="1"), side("a", **after)
+    [verdict] = judged(*sides, (8, 7.9, 8.1))
+    assert verdict.verdict == "inconclusive" and "--per" in verdict.notes[-1]
+    assert judged(*sides, (8, 7.9, 8.1), per="iteration")[0].verdict == "slower"
 
 
 def test_a_difference_that_adaptation_removed_is_not_called_the_same():

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
 from blockmeter.cli.terminal import printable
-from blockmeter_schemas.formats.spelling import is_plain_hex
+from blockmeter_schemas.formats.spelling import REGION, is_plain_hex
 from blockmeter_schemas.formats.where import FLAGS
 from blockmeter_schemas.formats.writing import Syntax
 from blockmeter_schemas.rows import Result
@@ -31,7 +31,7 @@ def table(results: Iterable[Result], asm: Syntax | None) -> Iterator[str]:
 def _rows(result: Result, asm: Syntax | None) -> Iterator[dict[str, str]]:
     name = next((cell for column, cell in result.columns.items() if column.lower() == "name"), "")
     notes = [flag for flag in FLAGS if getattr(result, flag)]
-    if region := result.columns.get("region"):
+    if region := result.columns.get(REGION):
         notes.append(region.rstrip("."))
     if result.adaptation:
         notes.append(result.adaptation)

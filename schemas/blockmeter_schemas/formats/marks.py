@@ -21,7 +21,7 @@ _STATEMENT = re.compile(r"(?:[\w.$@]+:\s*)*+(?:[.{a-zA-Z][\w.}]*+(?:[\s;].*)?)?"
 _OPERAND = re.compile(rf"[\s,(\[*]%?{_REGISTER}", re.IGNORECASE)
 _PREFIXED = re.compile(rf"%{_REGISTER}", re.IGNORECASE)
 _INTEL = re.compile(rf"[\s,\[]{_REGISTER}|\bptr\b", re.IGNORECASE)
-_MARK = re.compile(r"(?:#+|//|/\*)\s*(?:LLVM-MCA-(?P<edge>BEGIN|END)\b|BLOCKMETER[\s-])(?P<rest>.*)")
+_MARK = re.compile(r"(?:(?<!#)#++|//|/\*)\s*(?:LLVM-MCA-(?P<edge>BEGIN|END)\b|BLOCKMETER[\s-])(?P<rest>.*)")
 _SETTING = re.compile(r"(?P<column>\w+)(?:\s*=\s*|\s+)(?P<value>\S.*)")
 _PREPROCESSED = re.compile(r"#(?:define|include|if|ifdef|ifndef)\s")
 
@@ -34,16 +34,27 @@ class Region(Struct):
     problem: str | None = None
 
 
+class Setting(NamedTuple):
+    line: int
+    column: str
+    value: str
+
+
 class Marked(NamedTuple):
     text: str  # with a label in place of each mark, and every line where it was
     regions: list[Region]
-    columns: dict[str, str]  # set outside any region
+    settings: list[Setting]  # those outside any region
+
+
+def _is_mark(line: str) -> bool:
+    mark = _MARK.match(line)
+    return bool(mark and (mark["edge"] or "=" in mark["rest"]))
 
 
 def looks_like_assembly(head: str) -> bool:
     lines = list(islice(filter(None, map(str.strip, head.splitlines())), _SNIFFED_LINES))
     code = [line for line in (_COMMENT.sub("", line).strip() for line in lines) if line]
-    marked = any(_DIRECTIVE.match(line) or _MARK.match(line) for line in lines)
+    marked = any(_DIRECTIVE.match(line) or _is_mark(line) for line in lines)
     if not all(map(_STATEMENT.fullmatch, code[:3] if marked else code)):
         return False
     # A table of blocks may have a column of assembly.
@@ -64,7 +75,7 @@ def find_marks(text: str) -> Marked:
     lines = text.split("\n")
     regions: list[Region] = []
     opened: dict[str, Region] = {}
-    shared: dict[str, str] = {}
+    shared: list[Setting] = []
     for number, line in enumerate(lines, 1):
         if _PREPROCESSED.match(line):
             raise InputError(f"line {number} is for the C preprocessor; run the file through `cc -E -C` first")
@@ -75,14 +86,17 @@ def find_marks(text: str) -> Marked:
         if not mark["edge"]:
             if not (setting := _SETTING.fullmatch(rest)):
                 raise InputError(f"line {number} is not like `# BLOCKMETER init=rcx=4096`")
-            for columns in [region.columns for region in opened.values()] or [shared]:
-                columns[setting["column"].lower()] = setting["value"]
+            column, value = setting["column"].lower(), setting["value"]
+            for region in opened.values():
+                region.columns[column] = value
+            if not opened:
+                shared.append(Setting(number, column, value))
             continue
         lines[number - 1] = f"{code}{';' if code.strip() else ''}{LABEL_PREFIX}{number}:"
         if mark["edge"] == "BEGIN":
             if rest in opened:
                 opened[rest].problem = f"The region begins again on line {number} before it has ended"
-            opened[rest] = Region(rest, number, dict(shared))
+            opened[rest] = Region(rest, number, {column: value for _, column, value in shared})
             regions.append(opened[rest])
         elif opened and (rest in opened or not rest):
             opened.pop(rest if rest in opened else next(reversed(opened))).end_line = number

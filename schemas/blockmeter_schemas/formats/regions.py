@@ -15,10 +15,12 @@ from iced_x86 import (
     RegisterExt,
 )
 
-from blockmeter_schemas.formats.spelling import is_plain_hex
+from blockmeter_schemas.formats.spelling import REGION, is_plain_hex
 from blockmeter_schemas.rows import MAX_BLOCK_BYTES, Failure
 
 STRIDE = "stride"  # the column for the bytes by which a loop's accesses move on in each turn
+STEP = "step"  # for a loop with no stride: by how much its counter changes in each turn
+WHOLE_LOOP = "The loop at"
 _JUMPS = (FlowControl.CONDITIONAL_BRANCH, FlowControl.UNCONDITIONAL_BRANCH)
 _DEAD_ENDS = (FlowControl.UNCONDITIONAL_BRANCH, FlowControl.INDIRECT_BRANCH, FlowControl.RETURN)
 _WRITES = (OpAccess.WRITE, OpAccess.COND_WRITE, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE)
@@ -61,9 +63,11 @@ def cut(section: bytes, start: int, end: int, labels: Mapping[int, str]) -> Cut:
         advice = "mark a stretch of it that has no branch"
     else:
         outside = len(instructions) > len(body)
-        columns = {"region": f"The loop at {tops[0]}{', without the code around it' if outside else ''}."}
+        columns = {REGION: f"{WHOLE_LOOP} {tops[0]}{', without the code around it' if outside else ''}."}
         if stride := _stride(body):
             columns[STRIDE] = str(stride)
+        elif step := _counter_step(body):
+            columns[STEP] = str(step)
         return Cut(section[top:bottom], columns)
     return Cut(code, error=Failure("control_flow", f"{problem}, and only one block can be timed; {advice}."))
 
@@ -96,7 +100,7 @@ def _inside_loop(section: bytes, start: int, end: int) -> dict[str, str]:
     branch = next((instruction for instruction in following if instruction.flow_control != FlowControl.NEXT), None)
     if branch is None or branch.flow_control not in _JUMPS or branch.near_branch_target > start:
         return {}
-    return {"region": "Only the marked part of a loop; put the marks around the loop to time all of it."}
+    return {REGION: "Only the marked part of a loop; put the marks around the loop to time all of it."}
 
 
 def _signed(value: int) -> int:
@@ -113,6 +117,14 @@ def _step(instruction: Instruction) -> int | None:
     if mnemonic in (Mnemonic.ADD, Mnemonic.SUB) and instruction.op1_kind in _IMMEDIATES:
         return _signed(instruction.immediate(1)) * (1 if mnemonic == Mnemonic.ADD else -1)
     return None
+
+
+def _counter_step(body: Sequence[Instruction]) -> int:
+    """The sum of the constants that are added to the registers which the closing branch tests."""
+    test = next((instruction for instruction in reversed(body) if instruction.rflags_modified), body[-1])
+    full = RegisterExt.full_register
+    tested = {full(test.op_register(place)) for place in range(test.op_count)} - {Register.NONE}
+    return abs(sum(_step(instruction) or 0 for instruction in body if full(instruction.op0_register) in tested))
 
 
 def _stride(body: Sequence[Instruction]) -> int:

@@ -19,6 +19,7 @@ _MULTIPLIERS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
 HEX_NAMES = ("hex", "hexcode", "blockhex", "codehex", "hexbytes", "hexstring", "machinecodehex")
 # Names that may also head a column of labels, sizes or assembly, so that the cells must bear them out.
 LOOSE_HEX_NAMES = ("machinecode", "encoding", "bytes", "code", "block", "basicblock", "opcode", "opcodes")
+REGION = "region"  # the column that says which part of a region of assembly became the block
 WHOLE_ROW = "blockmeter_row"  # the JSON key of a row that a client has already read or assembled
 
 
