@@ -9,12 +9,13 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from blockmeter.cli import doctor, export, extract, jobs, run, serve
+from blockmeter.cli import compare, cost, doctor, export, extract, jobs, reproduce, run, serve, versus
 from blockmeter.cli.terminal import say
 from blockmeter_schemas.errors import BlockmeterError
 
 COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Measure a file": [run.run, run.annotate, extract.extract, doctor.doctor],
+    "Judge results": [compare.compare, versus.versus, cost.cost, reproduce.reproduce],
     "Run a service": [serve.serve, serve.worker],
     "Use a service": [jobs.submit, jobs.status, export.export, jobs.cancel, jobs.retry, jobs.delete],
 }
