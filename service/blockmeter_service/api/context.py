@@ -4,12 +4,14 @@ import asyncio
 from collections import Counter, OrderedDict
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated
 
 from anyio import CapacityLimiter
 from fastapi import Depends, Request
 
 from blockmeter_schemas.jobs import ExportReport
+from blockmeter_service.api.sessions import Sessions
 from blockmeter_service.dispatch.dispatcher import Dispatcher
 from blockmeter_service.settings import Settings
 from blockmeter_service.store.jobs import Store
@@ -49,7 +51,12 @@ class Service:
     endings: Endings = field(default_factory=Endings)
     uploads: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(UPLOADS_AT_ONCE))
     export_reports: OrderedDict[str, ExportReport] = field(default_factory=OrderedDict)
+    ended_jobs: OrderedDict[str, bytes] = field(default_factory=OrderedDict)  # as JSON, by id
     requests: Counter[tuple[str, str, int]] = field(default_factory=Counter)
+
+    @cached_property
+    def sessions(self) -> Sessions:
+        return Sessions(self.store.folder / "sessions", self.token)
 
     def reader(self, job_id: str) -> JobReader:
         return JobReader(self.store, self.store.get(job_id))

@@ -10,6 +10,7 @@ from fastapi.responses import StreamingResponse
 from blockmeter_schemas.errors import InputError
 from blockmeter_schemas.formats.writing import FORMATS, ExportOptions, LeftOut, Syntax, export, join
 from blockmeter_schemas.jobs import EXPORT_ID_HEADER, PARTIAL_HEADER, ExportReport
+from blockmeter_service.api.assembly import disassemble
 from blockmeter_service.api.context import Service, ServiceDep
 from blockmeter_service.api.results import Where
 from blockmeter_service.errors import ConflictError, NotFoundError
@@ -40,7 +41,7 @@ _FILE: dict[int | str, dict[str, Any]] = {200: {"content": {kind.media_type: {} 
 def export_job(service: ServiceDep, job_id: str, options: Options, partial: Partial = False) -> StreamingResponse:
     """Streams the results in input order. A format that is a folder comes as a tar archive."""
     reader, report = _exportable(service, job_id, partial), LeftOut()
-    return _stream(service, [reader], options, report, export(reader.all_lines, options, report, _disassemble))
+    return _stream(service, [reader], options, report, export(reader.all_lines, options, report, disassemble))
 
 
 @router.get("/export", response_class=StreamingResponse, responses=_FILE)
@@ -51,7 +52,7 @@ def export_joined(
     if len(set(job)) < len(job):
         raise InputError("A job is named twice.")
     readers, report = [_exportable(service, job_id, partial) for job_id in job], LeftOut()
-    body = join({reader.job.id: reader.all_lines for reader in readers}, options, report, _disassemble)
+    body = join({reader.job.id: reader.all_lines for reader in readers}, options, report, disassemble)
     return _stream(service, readers, options, report, body)
 
 
@@ -61,12 +62,6 @@ async def get_export_report(service: ServiceDep, export_id: str) -> ExportReport
     if report := service.export_reports.get(export_id):
         return report
     raise NotFoundError("There is no report of that export: it has not ended, or the service has restarted since.")
-
-
-def _disassemble(code: bytes, syntax: Syntax) -> list[str]:
-    from blockmeter_workers.x86.text import disassemble  # slow to import, and seldom needed
-
-    return disassemble(code, syntax)
 
 
 def _exportable(service: Service, job_id: str, partial: bool) -> JobReader:

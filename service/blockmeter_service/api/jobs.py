@@ -4,13 +4,13 @@ import io
 from typing import Annotated, Any
 
 import anyio
-from fastapi import APIRouter, Header, Query, Request
+from fastapi import APIRouter, Header, Query, Request, Response
 
 from blockmeter_schemas.formats.reading import ReadOptions, read_rows
 from blockmeter_schemas.jobs import Job, JobOptions
 from blockmeter_service.api.context import ServiceDep
 from blockmeter_service.api.uploads import Upload
-from blockmeter_service.api.views import show_job
+from blockmeter_service.api.views import job_json, show_job
 from blockmeter_service.errors import ConflictError
 
 LONGEST_WAIT_SECONDS = 3600
@@ -57,14 +57,15 @@ async def submit(
     return await anyio.to_thread.run_sync(store, limiter=service.uploads)
 
 
-@router.get("")
+@router.get("", response_model=list[Job])
 def list_jobs(
     service: ServiceDep,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     before: Annotated[str | None, Query(description="The last job of the previous page")] = None,
-) -> list[Job]:
+) -> Response:
     """Newest first."""
-    return [show_job(job, service.dispatcher) for job in service.store.newest(limit, before)]
+    jobs = b",".join(job_json(job, service) for job in service.store.newest(limit, before))
+    return Response(b"[%b]" % jobs, media_type="application/json")
 
 
 @router.get("/{job_id}")

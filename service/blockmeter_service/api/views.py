@@ -4,9 +4,24 @@ from typing import get_args
 
 from blockmeter_schemas.jobs import Bin, Counts, Flags, Job, JobOptions
 from blockmeter_schemas.rows import FailureCode, Status
+from blockmeter_service.api.context import Service
 from blockmeter_service.dispatch.dispatcher import Dispatcher
 from blockmeter_service.store.records import StoredJob
 from blockmeter_workers.queue.pieces import bin_low_edge
+
+ENDED_JOBS_KEPT = 1000
+
+
+def job_json(job: StoredJob, service: Service) -> bytes:
+    """A job that has ended never changes, so lists that are polled pay only for the live ones."""
+    if kept := service.ended_jobs.get(job.id):
+        return kept
+    text = show_job(job, service.dispatcher).model_dump_json().encode()
+    if not job.live:
+        service.ended_jobs[job.id] = text
+        if len(service.ended_jobs) > ENDED_JOBS_KEPT:
+            service.ended_jobs.popitem(last=False)
+    return text
 
 
 def show_job(job: StoredJob, dispatcher: Dispatcher) -> Job:

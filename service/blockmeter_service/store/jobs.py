@@ -28,6 +28,7 @@ _LIVE = "state IN ('queued', 'running')"
 
 class Store:
     def __init__(self, folder: Path, settings: Settings) -> None:
+        self.folder = folder
         self.catalog = Catalog(folder / "catalog.db")
         self.id: str = self.catalog.query("SELECT id FROM service")[0][0]
         self.on_end: Callable[[str], None] = lambda job_id: None  # called on any thread, also for a deletion

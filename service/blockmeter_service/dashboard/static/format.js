@@ -1,0 +1,32 @@
+// Numbers and times as people read them.
+
+export const NONE = "–";
+
+export const number = (value, digits = 0) =>
+  value == null ? NONE : value.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits });
+export const cycles = (value) => number(value, value >= 1000 ? 0 : 2);
+export const percent = (fraction, digits = 1) => (fraction == null ? NONE : `${number(100 * fraction, digits)}%`);
+export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const rate = (perSecond) => (perSecond ? `${number(perSecond, perSecond < 10 ? 1 : 0)}/s` : NONE);
+export const capital = (text) => text[0].toUpperCase() + text.slice(1);
+export const moment = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+
+export function duration(seconds) {
+  if (seconds == null) return NONE;
+  if (seconds < 59.5) return `${number(seconds, seconds < 1 ? 2 : 0)} s`;
+  const units = [[86400, "d"], [3600, "h"], [60, "min"], [1, "s"]];
+  const whole = Math.round(seconds);
+  const first = units.findIndex(([size]) => whole >= size);
+  const [[size, unit], [smaller, smallerUnit]] = units.slice(first);
+  return `${Math.floor(whole / size)} ${unit} ${Math.floor((whole % size) / smaller)} ${smallerUnit}`;
+}
+
+export const jobName = (job) => job.name || `Job ${job.id}`;
+export const finished = ({ counts }) => counts.ok + counts.adapted + counts.failed;
+
+export const FLAGS = {
+  shared_core: ["Shared core", "The core had other work, likely on its sibling hyperthread. Wide code may read too high."],
+  width_limited: ["Width limited", "Ran as wide as the shared core allowed, so the cycles are an upper bound."],
+  shared_pages: ["Shared pages", "Pages share memory, so a load may wait for a store to another address."],
+  data_dependent: ["Data dependent", "The time depends on the values, and holds for the annotation's state."],
+};

@@ -1,0 +1,66 @@
+// The API's reference, drawn from /openapi.json.
+
+import { get } from "../api.js";
+import { fill, h } from "../dom.js";
+import { capital } from "../format.js";
+import { card, facts, heading, prose, table } from "../widgets.js";
+
+export async function referencePage(view) {
+  const { paths, components } = await get("/openapi.json", {}, view.signal);
+  const operations = Object.entries(paths).flatMap(([path, methods]) =>
+    Object.entries(methods).map(([method, operation]) => ({ ...operation, path, method: method.toUpperCase() })));
+  const groups = Map.groupBy(operations, (operation) => operation.tags?.[0] ?? "other");
+  view.title("API");
+  fill(view.root,
+    heading("API", {
+      below: prose("Send the token as `Authorization: Bearer TOKEN`."),
+      actions: h("a.button", { href: "/openapi.json" }, "openapi.json"),
+    }),
+    [...groups].map(([tag, members]) => card(capital(tag), members.map(route))),
+    card("Records", Object.entries(components.schemas).map(record)));
+}
+
+function route({ method, path, summary, description, parameters, requestBody, responses }) {
+  const bodies = (content = {}) => Object.entries(content).map(([media, { schema, example }]) =>
+    h("div", null, h("span.code.muted", null, media, " "), typeOf(schema), example && h("pre", null, typeof example === "string" ? example : JSON.stringify(example))));
+  return h("details.entry", null,
+    h("summary", null, h("span.method", null, method), h("span.code", null, path), h("span.muted.wide", null, summary)),
+    h("div.stack", null,
+      description && h("p", null, prose(description)),
+      parameters && fields("Parameters", parameters.map((each) => ({ ...each.schema, ...each }))),
+      facts([
+        requestBody && ["Body", bodies(requestBody.content)],
+        ...Object.entries(responses).map(([status, answer]) => [status, answer.content ? bodies(answer.content) : answer.description]),
+      ])));
+}
+
+function record([name, { description, properties = {} }]) {
+  return h("details.entry", { id: `record-${name}` },
+    h("summary", null, h("span.code", null, name)),
+    h("div.stack", null,
+      description && h("p", null, prose(description)),
+      fields("Fields", Object.entries(properties).map(([name, schema]) => ({ ...schema, name })))));
+}
+
+const fields = (label, rows) =>
+  table(label, [
+    ["Name", (row) => [h("span.code.whole", null, row.name), row.in && h("small", null, row.in, row.required === true && ", required")]],
+    ["Type", typeOf],
+    ["Meaning", (row) => [prose(row.description ?? ""), row.default !== undefined && h("small", null, `Default: ${JSON.stringify(row.default)}`)]],
+  ], rows);
+
+function typeOf(schema = {}) {
+  if (schema.$ref) {
+    const name = schema.$ref.split("/").at(-1);
+    function onclick(event) {
+      event.preventDefault();
+      const entry = document.getElementById(`record-${name}`);
+      entry.open = true;
+      entry.firstChild.focus();
+    }
+    return h("a", { href: `#record-${name}`, onclick }, name);
+  }
+  if (schema.anyOf) return schema.anyOf.map((choice, index) => [index && " or ", typeOf(choice)]);
+  if (schema.enum) return schema.enum.join(" | ");
+  return schema.items ? ["list of ", typeOf(schema.items)] : schema.type;
+}

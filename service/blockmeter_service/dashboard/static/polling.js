@@ -1,0 +1,34 @@
+// One request at a time, none from a hidden tab, and none once there is nothing left to wait for.
+
+import { Refusal } from "./api.js";
+
+export const BUSY_MS = 1000;
+export const IDLE_MS = 5000;
+const RETRY_MS = 2000;
+
+// `step` returns the milliseconds until its next turn, or nothing to rest. The function returned takes a turn at once.
+export function poll(view, step) {
+  const offline = document.getElementById("offline");
+  let timer;
+  let turns = Promise.resolve();
+  async function turn() {
+    clearTimeout(timer);
+    if (view.signal.aborted) return;
+    let pause;
+    try {
+      pause = await step();
+      offline.hidden = true;
+    } catch (error) {
+      if (view.signal.aborted) return;
+      if (!(error instanceof Refusal) || (error.status && error.status < 500)) return view.fail(error);
+      offline.textContent = `${error.message} This page may be out of date; trying again…`;
+      offline.hidden = false;
+      pause = RETRY_MS;
+    }
+    if (pause) timer = setTimeout(() => document.hidden || now(), pause);
+  }
+  const now = () => (turns = turns.then(turn));
+  document.addEventListener("visibilitychange", () => document.hidden || now(), { signal: view.signal });
+  now();
+  return now;
+}
