@@ -1,8 +1,4 @@
-"""Times the blocks of a before and an after in turn, and judges each pair.
-
-`Client.versus(before, after, *, per, margin, mode, align, precision, cpu, hex_column)` is a thin method that imports
-this module lazily and returns `versus(self, before, after, ...)` with the same keywords.
-"""
+"""Times the blocks of a before and an after in turn, and judges each pair."""
 
 from typing import TYPE_CHECKING
 

@@ -6,7 +6,6 @@ import httpx
 import pytest
 
 from blockmeter import Client
-from blockmeter.versus import versus
 from tests.acceptance.commands import ROOT, blockmeter, refusal
 
 ADD, MULTIPLY = "4801d8", "480fafc3"
@@ -57,7 +56,7 @@ def test_fail_slower_sets_the_exit_status(env, tmp_path, after, status, words):
 def test_http_and_the_client_give_the_same_verdicts(service, client):
     before, after = [{"name": "a", "hex": ADD}, {"name": "b", "hex": ADD}], [{"name": "a", "hex": MULTIPLY}]
     expected = [("a", "slower"), ("b", "unpaired")]
-    assert [(verdict.name, verdict.verdict) for verdict in versus(client, before, after)] == expected
+    assert [(verdict.name, verdict.verdict) for verdict in client.versus(before, after)] == expected
     with httpx.Client(
         base_url=service.url, headers={"Authorization": f"Bearer {service.token}"}, trust_env=False
     ) as http:
