@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from blockmeter_schemas.errors import BlockmeterError, InputError
     from blockmeter_schemas.jobs import ExportReport, Job, Worker
     from blockmeter_schemas.rows import Result
+    from blockmeter_schemas.verdicts import Verdict
 
 __all__ = [
     "BlockmeterError",
@@ -21,6 +22,7 @@ __all__ = [
     "Result",
     "ServiceError",
     "UnreachableError",
+    "Verdict",
     "Worker",
 ]
 
@@ -34,6 +36,7 @@ _HOMES = {
     "Result": "blockmeter_schemas.rows",
     "ServiceError": "blockmeter.errors",
     "UnreachableError": "blockmeter.errors",
+    "Verdict": "blockmeter_schemas.verdicts",
     "Worker": "blockmeter_schemas.jobs",
 }
 

@@ -21,6 +21,7 @@ from blockmeter_schemas.formats.writing import ExportOptions, Syntax, check_opti
 from blockmeter_schemas.jobs import EXPORT_ID_HEADER, ExportReport, Job, ResultPage, Worker
 from blockmeter_schemas.options import Target
 from blockmeter_schemas.rows import FailureCode, Mode, Result, Status
+from blockmeter_schemas.verdicts import DEFAULT_MARGIN, Verdict
 
 DEFAULT_SERVER = "http://127.0.0.1:8642"
 DEFAULT_RETRY_SECONDS = 120.0
@@ -183,6 +184,35 @@ class Client:
         sides = {"column_a": column_a, "column_b": column_b, "per_a": per_a, "per_b": per_b}
         query = sides | {"key": key, "worst": worst, "plot": plot, "partial": partial}
         return self._connection.fetch(Comparison, "GET", _path(a, f"/compare/{quote(_id(b), safe='')}"), query)
+
+    def versus(
+        self,
+        before: upload.Blocks,
+        after: upload.Blocks,
+        *,
+        per: str | None = None,
+        margin: float = DEFAULT_MARGIN,
+        mode: Mode | None = None,
+        align: int = 0,
+        precision: float | None = None,
+        cpu: str | None = None,
+        hex_column: str | int | None = None,
+    ) -> list[Verdict]:
+        """Time the blocks of the same `name` in turn, wait, and judge each pair."""
+        from blockmeter.versus import versus
+
+        return versus(
+            self,
+            before,
+            after,
+            per=per,
+            margin=margin,
+            mode=mode,
+            align=align,
+            precision=precision,
+            cpu=cpu,
+            hex_column=hex_column,
+        )
 
     def cancel(self, job: JobRef) -> Job:
         """Stop a job, keeping its results so far."""

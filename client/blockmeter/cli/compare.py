@@ -70,12 +70,14 @@ def compare(
     from blockmeter_service.comparison.page import page
     from blockmeter_service.comparison.reading import Choice
 
-    first = load(a, Choice("a", column_a, per_a, key, hex_column), server, token, partial)
+    sides = [(a, Choice("a", column_a, per_a, key, hex_column))]
     if b is None:
+        [first] = load(sides, server, token, partial)
         mca = model_of(first.cpu, mcpu, mca_path)
         second, model = predictions(first, mca), mca.model()
     else:
-        second, model = load(b, Choice("b", column_b, per_b, key, hex_column), server, token, partial), None
+        sides.append((b, Choice("b", column_b, per_b, key, hex_column)))
+        (first, second), model = load(sides, server, token, partial), None
     comparison = report.compare(first, second, worst=worst, plot=bool(html), model=model)
     if destination:
         destination.write([page(comparison).encode()])

@@ -5,8 +5,12 @@ import re
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, contextmanager, nullcontext
+from itertools import starmap
+from multiprocessing import parent_process
 from pathlib import Path
+from threading import Thread
 from typing import BinaryIO, NamedTuple, cast
 
 import numpy as np
@@ -20,6 +24,7 @@ from blockmeter_service.comparison.reading import MAX_ROWS, Choice, read_file
 from blockmeter_service.comparison.sample import Sample
 from blockmeter_workers.cpu import cpu_identity, require_linux_x86_64
 
+BIG_FILE_BYTES = 16 * 2**20  # from here on, reading a side in a process of its own pays
 MAX_PIPED_BYTES = 8 * 2**30
 
 _MAY_BE_JOB = re.compile(r"[\w-]+").fullmatch
@@ -31,11 +36,32 @@ class Copy(NamedTuple):
     unfinished: int = 0  # a job's rows that have no result
 
 
-def load(text: str, choice: Choice, server: str | None, token: str | None, partial: bool) -> Sample:
-    with local_copy(text, server, token, partial) as copy:
-        sample = read_file(copy.path, copy.name, choice)
-    sample.add_unfinished(copy.unfinished)
-    return sample
+def load(sides: Sequence[tuple[str, Choice]], server: str | None, token: str | None, partial: bool) -> list[Sample]:
+    with ExitStack() as stack:
+        # One pipe or job may give both sides, from two of its columns.
+        texts = dict.fromkeys(text for text, _ in sides)
+        copies = {text: stack.enter_context(local_copy(text, server, token, partial)) for text in texts}
+        first, *others = [(copies[text].path, copies[text].name, choice) for text, choice in sides]
+        if others and min(copy.path.stat().st_size for copy in copies.values()) > BIG_FILE_BYTES:
+            with ProcessPoolExecutor(1, initializer=_end_with_parent) as pool:
+                second = pool.submit(read_file, *others[0])
+                samples = [read_file(*first), second.result()]
+        else:
+            samples = list(starmap(read_file, [first, *others]))
+    for sample, (text, _) in zip(samples, sides, strict=True):
+        sample.add_unfinished(copies[text].unfinished)
+    return samples
+
+
+def _end_with_parent() -> None:
+    """A pool's process would wait for ever once its parent was killed."""
+
+    def watch() -> None:
+        if parent := parent_process():
+            parent.join()
+            os._exit(1)
+
+    Thread(target=watch, daemon=True).start()
 
 
 @contextmanager

@@ -55,7 +55,7 @@ def listed(names: Sequence[str]) -> str:
 def numbers(cells: Sequence[str]) -> Floats:
     """NaN where a cell is no number. The whole column decides whether a comma is the decimal mark."""
     with suppress(ValueError):
-        return np.array([cell or "nan" for cell in cells], np.float64)
+        return np.fromiter((float(cell) if cell else np.nan for cell in cells), np.float64, len(cells))
     cells = [_SPACING.sub("", cell.strip().removeprefix("'")) for cell in cells]
     distinct = dict.fromkeys(cells)
     marked = [cell for cell in distinct if _MARK.search(cell) and any(s.fullmatch(cell) for s in _SPELLINGS.values())]

@@ -17,6 +17,7 @@ h1 { font-size: 1.6rem; margin: 0 0 .75rem }
 h2 { font-size: 1.1rem; margin: 1.75rem 0 .5rem }
 dl { display: grid; grid-template-columns: max-content 1fr; gap: .2rem 1rem }
 dt { font-weight: 600 }
+code { display: inline-block; font-size: .85em }
 dd { margin: 0; overflow-wrap: anywhere }
 .warning { border-left: 4px solid #d29922; background: #d2992222; padding: .5rem .75rem; overflow-wrap: anywhere }
 .figures { display: grid; grid-template-columns: repeat(auto-fit, minmax(9rem, 1fr)); gap: .75rem; margin: 1.5rem 0 }
@@ -59,7 +60,12 @@ def page(comparison: Comparison) -> str:
 
 
 def _facts(facts: Iterable[tuple[str, str]]) -> str:
-    return "<dl>" + "".join(f"<dt>{escape(name)}</dt><dd>{escape(value)}</dd>" for name, value in facts) + "</dl>"
+    return "<dl>" + "".join(f"<dt>{escape(name)}</dt><dd>{_words(value)}</dd>" for name, value in facts) + "</dl>"
+
+
+def _words(text: str) -> str:
+    """Keeps a line from breaking inside a flag."""
+    return " ".join(f"<code>{escape(word)}</code>" if word.startswith("-") else escape(word) for word in text.split())
 
 
 def _table(kind: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -10,9 +10,9 @@ from blockmeter_service.comparison.columns import Floats
 CELLS = 70
 CELL = 6
 SIDE = CELLS * CELL
-LEFT, TOP, RIGHT, BOTTOM = 62, 34, 20, 50
+LEFT, TOP, RIGHT, BOTTOM = 72, 34, 20, 50
 INK = "#2f81f7"  # has contrast on white and on near-black alike
-FAINTEST = 0.35
+FAINTEST = 0.4
 
 
 def density_plot(x: Floats, y: Floats, name_x: str, name_y: str) -> str:

@@ -1,11 +1,12 @@
 """Reads the cycles of a job, or of a file in any format that holds them."""
 
 import re
+from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
-from operator import attrgetter
+from operator import attrgetter, itemgetter, length_hint
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -23,14 +24,15 @@ from blockmeter_service.comparison.columns import find_column, listed, number_co
 from blockmeter_service.comparison.sample import Sample
 
 MAX_ROWS = 5_000_000
-MAX_TEXT = 2**30  # characters of hex, keys and numbers that are kept
-BATCH_ROWS = 512
+MAX_TEXT = 2**30  # characters of hex and keys
+BATCH_ROWS = 256
 PLAUSIBLE = 1e-12, 1e15  # beyond these, ratios and their squares would overflow
 
 _USUAL = ("cycles", "throughput", "prediction", "predicted")
 _CONDITIONS = ("cpu", "mode", "clock")
 _FLAGS = ("shared_core", "width_limited")
 _OURS = ("line", "cycles_low", "cycles_high", "ran_hex", *_FLAGS, *_CONDITIONS)
+_TEXTS = ("hex", "ran_hex", "key", "init", "cycles")
 _TRUE = {True, "true", "True", "TRUE", "1", "yes"}
 _HAS_RESULTS = re.compile(r'(?=.*?"status"\s*:)(?=.*?"cycles"\s*:)(?=.*?"(?:annotation|columns)"\s*:)', re.DOTALL).match
 
@@ -147,15 +149,24 @@ def _read_table(name: str, rows: Iterator[Row], choice: Choice, only_keys: bool 
 
     def cells(batch: list[Row]) -> Cells:
         columns = [row.columns for row in batch]
-        found: Cells = {part: [row.get(name, "") for row in columns] for part, name in parts.items() if name}
+        found: Cells = {part: _cells(columns, name) for part, name in parts.items() if name}
         found["hex"] = [row.hex for row in batch]
         if only_keys:
             found["key"] = found.pop("hex")
-        if not all(line.isdecimal() and len(line) < 16 for line in found.get("line", [""])):
+        try:  # our own table says where each row stood in the input
+            found["line"] = array("q", map(int, found["line"])).tolist()
+        except (KeyError, ValueError, OverflowError):
             found["line"] = [row.line for row in batch]
         return found
 
     return _gather(name, column, choice.per or per, map(cells, chain([first], batches)))
+
+
+def _cells(rows: list[dict[str, str]], name: str) -> list[str]:
+    try:
+        return list(map(itemgetter(name), rows))
+    except KeyError:
+        return [row.get(name, "") for row in rows]
 
 
 def _unit(names: Sequence[str]) -> int | None:
@@ -197,7 +208,7 @@ def _gather(name: str, column: str, per: int | None, batches: Iterable[Cells]) -
     inits: dict[int, str] = {}
     rows = size = 0
     for batch in batches:
-        size += sum(len(cell) for part in ("hex", "key", "init") for cell in batch.get(part, ()))
+        size += sum(sum(map(length_hint, cells)) for part, cells in batch.items() if part in _TEXTS)
         inits |= {row: cell for row, cell in enumerate(batch.pop("init", ()), rows) if cell}
         rows += len(batch["cycles"])
         if rows > MAX_ROWS or size > MAX_TEXT:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import chain
 
 import numpy as np
 from iced_x86 import Decoder
@@ -31,10 +32,13 @@ def rank_mnemonics(blocks: Iterable[Iterable[str]], log_ratios: Floats) -> list[
     """
     holders = defaultdict(list)
     for row, versions in enumerate(blocks):
-        for mnemonic in {instruction.mnemonic for text in versions for instruction in Decoder(64, code_of(text))}:
-            holders[MNEMONICS[mnemonic].lower()].append(row)
-    holders.pop("invalid", None)
-    groups = {name: np.array(rows) for name, rows in sorted(holders.items())} | {"": np.arange(len(log_ratios))}
+        instructions = chain.from_iterable(Decoder(64, code_of(text)) for text in versions)
+        # With `lock`, the prefix sets the cost and the operation hardly matters.
+        for mnemonic in {"LOCK" if each.has_lock_prefix else MNEMONICS[each.mnemonic] for each in instructions}:
+            holders[mnemonic].append(row)
+    holders.pop("INVALID", None)
+    groups = {name.lower(): np.array(rows) for name, rows in sorted(holders.items())}
+    groups[""] = np.arange(len(log_ratios))
     rest, total = log_ratios.copy(), float(np.square(log_ratios).sum())
     suspects: list[Suspect] = []
     while total and groups and len(suspects) < MOST_SUSPECTS:

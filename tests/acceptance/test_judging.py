@@ -1,0 +1,158 @@
+"""`compare`, `reproduce` and `cost`, as users call them."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+
+from blockmeter import Client, ServiceError
+from blockmeter.mca import Mca, listing
+from blockmeter_schemas.errors import InputError, MachineError
+from tests.acceptance.commands import blockmeter, refusal
+
+ADD, IMUL, LOCK_ADD = "4801d8", "480fafc0", "f0830001"
+
+
+@pytest.fixture
+def served(service):
+    return {"BLOCKMETER_SERVER": service.url, "BLOCKMETER_TOKEN": service.token}
+
+
+@pytest.fixture(scope="module")
+def mca():
+    try:
+        return Mca("haswell")
+    except MachineError:
+        pytest.skip("llvm-mca is not installed")
+
+
+def test_two_files_need_no_service_and_give_ci_a_status(tmp_path):
+    a, page = tmp_path / "a.csv", tmp_path / "page.html"
+    a.write_text(f"hex,cycles\n{ADD},1\n{IMUL},3\n")
+    b = f"hex,cycles\n{IMUL},6\n{ADD},1\n"
+    done = blockmeter("compare", a, "-", "--max-mape", "49%", "--html", page, input=b, status=1)
+    assert "MAPE             50.00%" in done.stdout
+    assert "imulq %rax, %rax" in done.stdout
+    assert done.stderr == "blockmeter: MAPE is 50.00%, above the limit of 49.00%.\n"
+    assert "<svg" in page.read_text()
+    found = json.loads(blockmeter("compare", a, "-", "--max-mape", "50%", "--json", input=b).stdout)
+    assert [found[name] for name in ("matched", "mape", "median_error", "kendall_tau")] == [2, 0.5, 0.5, 1]
+    assert "No block" in blockmeter("compare", a, "-", input="hex,cycles\n90,1\n", status=1).stderr
+    assert "also the input" in refusal("compare", a, a, "--html", a)
+    assert "--llvm-mca" in refusal("compare", a, status=2)
+
+
+def test_big_files_are_read_side_by_side(tmp_path):
+    for name, cycles in (("a", 2), ("b", 3)):
+        rows = (f"b8{row:08x},{cycles},{'x' * 10_000}\n" for row in range(1800))
+        (tmp_path / name).write_text("hex,cycles,note\n" + "".join(rows))
+    found = json.loads(blockmeter("compare", "a", "b", "--json", cwd=tmp_path).stdout)
+    assert (found["matched"], found["mape"]) == (1800, 0.5)
+
+
+def test_jobs_compare_alike_through_the_client_and_the_command(service, served):
+    with Client(service.url, service.token) as client:
+        a = client.wait(client.submit([{"hex": ADD, "name": "x"}, {"hex": "zz", "name": "y"}]))
+        b = client.wait(client.submit([{"hex": IMUL, "name": "x"}], mode="loop"))
+        found = client.compare(a, b, key="name")
+        assert (found.matched, found.worst[0].hex_b) == (1, IMUL)
+        assert 1 < found.mape < 3
+        assert "modes differ" in found.warnings[0]
+        printed = blockmeter("compare", a.id, b.id, "--key", "name", "--json", env=served).stdout
+        assert json.loads(printed) == found.model_dump(mode="json")
+        apart = client.compare(a, b, plot=True)
+        assert (apart.matched, apart.mape, apart.plot[:4]) == (0, None, "<svg")
+        waiting = client.cancel(client.submit([ADD], cpu="no such model"))
+        for other, options, status in ((waiting, {}, 409), ("missing", {}, 404), (b, {"key": "label"}, 422)):
+            with pytest.raises(ServiceError) as refused:
+                client.compare(a, other, **options)
+            assert refused.value.status == status
+        assert sum(client.compare(a, waiting, partial=True).b.left_out.values()) == 1
+
+
+def test_the_client_judges_a_before_against_an_after(service):
+    with Client(service.url, service.token) as client:
+        [found] = client.versus([{"name": "a", "hex": IMUL}], [{"name": "a", "hex": IMUL * 2}], margin=0.05)
+    assert (found.name, found.verdict) == ("a", "slower")
+
+
+def test_a_block_that_llvm_mca_refuses_fails_alone(mca):
+    chain, locked = listing(IMUL, "unroll"), listing(LOCK_ADD, "unroll")
+    unreadable = ("nop", "nonsense")
+    predicted = mca.predict([unreadable, chain, ("nonsense",), locked, listing("06", "unroll")])
+    assert predicted.keys() == {chain, locked}
+    assert predicted[chain] == pytest.approx(3, abs=0.02)  # Block RThroughput is 1
+    assert Mca("btver2").predict([listing(ADD + "62f1744858c2", "unroll"), chain]).keys() == {chain}  # AVX-512
+    with pytest.raises(InputError, match="no model of 'pentium9'"):
+        Mca("pentium9")
+
+
+def test_a_loop_is_modelled_with_one_closing_branch():
+    assert listing(ADD, "loop") == ("addq %rbx, %rax", "decq %r8", "jne 1b")
+    assert listing("48ffc975fb", "loop") == ("decq %rcx", "jne 1b")
+
+
+def test_the_model_is_scored_on_what_ran_and_not_on_limited_rows(mca, tmp_path):
+    rows = [
+        {"hex": ADD, "status": "adapted", "ran_hex": IMUL, "cycles": 3},
+        {"hex": "90", "status": "ok", "cycles": 9, "width_limited": True},
+    ]
+    path = tmp_path / "results.jsonl"
+    path.write_text("".join(json.dumps(row | {"cpu": "Other-1-2-3", "columns": {}}) + "\n" for row in rows))
+    assert "--mcpu" in refusal("compare", path, "--llvm-mca")
+    found = json.loads(blockmeter("compare", path, "--llvm-mca", "--mcpu", "haswell", "--json").stdout)
+    assert (found["matched"], found["width_limited"]) == (2, 1)
+    assert found["mape"] < 0.01
+    assert found["model"]["version"] == mca.version
+    assert "-mcpu=haswell" in found["model"]["flags"]
+
+
+def test_a_row_of_the_report_becomes_a_reproducer_whose_commands_run(mca, served, tmp_path):
+    # llvm-mca assumes that loads never wait for stores, so it misses a chain through memory.
+    block = "4889d9660f6e07f30f51c04801d1660f7e074889ce"  # a load, sqrtss and a store, among three others
+    results, report = tmp_path / "results.csv", tmp_path / "report.json"
+    blockmeter("run", "-", "-o", results, input=f"{IMUL}\n{block}\n", env=served)
+    report.write_text(blockmeter("compare", results, "--llvm-mca", "--mcpu", "skylake", "--json").stdout)
+    [row] = json.loads(blockmeter("reproduce", report, "-o", tmp_path / "bug.s", "--json", env=served).stdout)
+    assert (row["line"], row["original"]["hex"], row["obstacle"]) == (2, block, None)
+    assert row["smallest"]["instructions"] <= 3
+    text = (tmp_path / "bug.s").read_text()
+    assert all(fact in text for fact in ("RDI = 0x", mca.version, "modelled as skylake"))
+    model, measure = (line.removeprefix("#") for line in text.partition("Commands:\n")[2].splitlines()[:2])
+    printed = subprocess.run(model, shell=True, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    iterations, _, cycles = (int(line.split()[-1]) for line in printed.partition("Iterations")[2].splitlines()[:3])
+    assert cycles / iterations == row["smallest"]["model"]
+    again = json.loads(blockmeter("run", "-", "-f", "jsonl", input=measure.split("'")[1], env=served).stdout)
+    assert (again["status"], again["hex"]) == ("ok", row["smallest"]["hex"])
+    assert "no row 9" in refusal("reproduce", report, "--row", "9", env=served)
+
+
+@pytest.fixture
+def binary(tmp_path):
+    if not shutil.which("as"):
+        pytest.skip("there is no assembler")
+    functions = {"dear": "imul %rax, %rax\n" * 4, "cheap": "imul %rax, %rax\njz 1f\nwrmsr\nwrmsr\n1:\n"}
+    source = "".join(f".type {n}, @function\n{n}:\n{body}ret\n.size {n}, .-{n}\n" for n, body in functions.items())
+    subprocess.run(["as", "-o", tmp_path / "code.o"], input=source, text=True, check=True)
+    return tmp_path / "code.o"
+
+
+def test_functions_are_listed_by_cost_with_what_was_not_measured(binary, served):
+    dear, cheap = json.loads(blockmeter("cost", binary, "--json", env=served).stdout)
+    assert (dear["function"], dear["unmeasured"], cheap["failed"], cheap["unmeasured"]) == ("dear", 0, 1, 0.5)
+    assert dear["cycles"] == pytest.approx(4 * cheap["cycles"], rel=0.25)
+
+
+@pytest.mark.parametrize("text", [f"{IMUL},100\n", "Function;Count\ncheap;100\n", "address,samples\n0x11,60\n11,40\n"])
+def test_frequencies_weight_the_blocks(binary, served, text):
+    (weights := binary.with_name("weights.csv")).write_text(text)
+    table = blockmeter("cost", binary, "--frequencies", weights, env=served).stdout
+    _, cheap, dear = map(str.split, table.splitlines())
+    assert (cheap[-1], cheap[1], cheap[4], dear[0]) == ("cheap", "100.0%", "50.0%", "0.00")
+    assert 200 < float(cheap[0]) < 600
+
+
+def test_frequencies_of_another_binary_are_refused(binary):
+    (weights := binary.with_name("weights.csv")).write_text(f"{ADD},1\n")
+    assert "No row" in refusal("cost", binary, "--frequencies", weights)

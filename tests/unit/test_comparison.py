@@ -1,0 +1,181 @@
+import gzip
+import json
+import random
+import re
+from xml.etree import ElementTree
+
+import msgspec
+import numpy as np
+import pytest
+from scipy import stats
+
+from blockmeter_schemas.errors import InputError, LimitError
+from blockmeter_schemas.formats.writing import ExportOptions, LeftOut, export, join
+from blockmeter_schemas.rows import Result
+from blockmeter_service.comparison import reading, report
+from blockmeter_service.comparison.columns import numbers
+from blockmeter_service.comparison.page import page
+from blockmeter_service.comparison.reading import Choice, read_file
+
+ADD, IMUL, DIV, MOV = "4801d8", "480fafc0", "48f7f1", "4889d8"
+
+
+def measured(code, cycles, **fields):
+    fields = {"status": "ok", "cpu": "X", "mode": "unroll", "clock": "tsc", "line": 1} | fields
+    return Result(hex=code, cycles=cycles, cycles_low=cycles * 0.98, cycles_high=cycles * 1.02, **fields)
+
+
+def exported(results, format="jsonl"):
+    lines = msgspec.json.Encoder().encode_lines(results)
+    return b"".join(export(lambda: iter([lines]), ExportOptions(format), LeftOut(), None))
+
+
+@pytest.fixture
+def compare(tmp_path):
+    def compare(a, b, key=None, columns=(None, None), per=(None, None), name="file", **options):
+        samples = []
+        for side, content, column, unit in zip("ab", (a, b), columns, per, strict=True):
+            content = exported(content) if isinstance(content, list) else content
+            (tmp_path / side).write_bytes(content.encode() if isinstance(content, str) else content)
+            samples.append(read_file(tmp_path / side, f"{name}_{side}", Choice(side, column, unit, key)))
+        return report.compare(*samples, **options)
+
+    return compare
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_figures_are_scipys_on_the_same_pairs(compare, seed):
+    chance = random.Random(seed)
+    a = {f"b8{n:08x}": chance.randint(1, 20) / 4 for n in range(700)}  # with ties
+    b = {code: round(a.get(code, 1) * chance.uniform(0.5, 2), 1) for code in (f"b8{n:08x}" for n in range(100, 750))}
+    rows = chance.sample(list(b.items()), len(b))
+    found = compare([measured(*row) for row in a.items()], "hex,cycles\n" + "".join(f"{c},{v}\n" for c, v in rows))
+    x, y = np.array([(a[code], b[code]) for code in a if code in b]).T
+    assert (found.matched, found.a.unmatched, found.b.unmatched) == (600, 100, 50)
+    assert (found.mape, found.median_error) == pytest.approx((np.mean(abs(y - x) / x), np.median(abs(y - x) / x)))
+    expected = [test(x, y).statistic for test in (stats.kendalltau, stats.spearmanr, stats.pearsonr)]
+    assert [found.kendall_tau, found.spearman, found.pearson] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("format", ["jsonl", "csv", "parquet", "bhive"])
+def test_each_export_equals_its_results(compare, format):
+    results = [measured(ADD, 1.07), measured(IMUL, 3.0), Result(3, "zz", "failed")]
+    found = compare(results, exported(results, format))
+    assert (found.matched, found.noise, found.worst, found.a.left_out) == (2, 2, [], {"no cycles": 1})
+    assert found.mape == pytest.approx(0)
+    assert (found.b.per, found.b.cpu) == ((100, []) if format == "bhive" else (1, ["X"]))
+    assert ["--per-b" in warning for warning in found.warnings] == ([True] if format == "bhive" else [])
+
+
+def test_two_columns_of_joined_jobs(compare):
+    jobs = {cpu: exported([measured(ADD, cycles, cpu=cpu)]) for cpu, cycles in (("x", 1), ("y", 100))}
+    sources = {cpu: lambda lines=lines: iter([lines]) for cpu, lines in jobs.items()}
+    table = b"".join(join(sources, ExportOptions("csv"), LeftOut(), None))
+    assert compare(table, table, columns=("cycles_x", "cycles_y")).mape == 99
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"Cycles of May\n\nHex;Cycles\n0x{ADD.upper()};1,5\n;\n{IMUL};3\n",
+        f"{ADD}\t1.5\r\n{IMUL}\t3\r\n",
+        json.dumps([{"hex": ADD, "prediction": 1.5, "size": 3}, {"hex": IMUL, "prediction": 3, "size": 4}]),
+        gzip.compress(f"\ufeffhex,uiCA\n{ADD},1.5\n{IMUL},3e0\n".encode()),
+    ],
+)
+def test_files_as_people_save_them(compare, text):
+    assert compare([measured(ADD, 1), measured(IMUL, 3)], text).mape == 0.25
+
+
+def test_a_bad_row_is_left_out_alone(compare):
+    a = exported([measured(ADD, 1)]) + b"{broken\n" + exported([measured(IMUL, 3)])
+    found = compare(a, f"hex,cycles\n{ADD},1\n{IMUL},3\n{DIV},n/a\n{MOV},0\n90,inf\nxyz,1\n")
+    assert (found.matched, found.mape, found.a.left_out) == (2, 0, {"no cycles": 1})
+    assert list(found.b.left_out.values()) == [2, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [(["1,5", "1.234", "1,234"], [1.5, 1234, 1.234]), (["1,234", "2.5"], [1234, 2.5]), (["1 234,5", "7"], [1234.5, 7])],
+)
+def test_the_column_decides_the_decimal_mark(cells, values):
+    assert numbers(cells).tolist() == values
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (f"hex;cycles\n{ADD};1,234\n", "thousands or decimals"),
+        (f"hex;cycles\n{ADD};1,5\n{IMUL};2.5\n", "different decimal marks"),
+        (f"hex,x,y\n{ADD},1,2\n", "'x', 'y' with --column-b"),
+        (f"hex\n{ADD}\n", "No column holds numbers"),
+        (f"hex,cycles\n{ADD},100\n", "--per-b"),
+        (f"{ADD},0.00000584\n", "--per-b"),
+        (f"{ADD},15\n", "--per-b"),
+        (json.dumps([msgspec.to_builtins(measured(ADD, 1))], indent=1), "JSON Lines"),
+        ("", "no rows"),
+    ],
+)
+def test_what_is_ambiguous_is_refused_with_its_cause(compare, text, cause):
+    with pytest.raises(InputError, match=cause):
+        compare([measured(ADD, 1)], text)
+
+
+def test_units_come_from_the_option_or_the_format(compare):
+    assert compare([measured(ADD, 1)], f"{ADD},100\n", per=(None, 1)).mape == 99
+    uica = f'hex,asm,measurement_BHive,uiCA\n{ADD},"add rax, rbx",100,150\n'
+    found = compare([measured(ADD, 1)], uica, columns=(None, "uica"))
+    assert (found.mape, found.b.per, found.warnings) == (0.5, 100, [])
+
+
+def test_repeats_make_one_pair_of_their_medians(compare):
+    found = compare([measured(ADD, c) for c in (9, 1, 2)], [measured(ADD, c) for c in (4, 4, 50, 3, 4)])
+    assert (found.matched, found.a.repeats, found.b.repeats, found.mape, found.pearson) == (1, 2, 4, 1, None)
+
+
+def test_rows_pair_by_key_even_without_hex(compare):
+    a = [measured(ADD, 1, columns={"name": "one"}), measured(IMUL, 3, columns={"name": "two"}), measured(MOV, 1)]
+    found = compare(a, "Name,cycles\ntwo,6\none,1\n", key="name")
+    assert (found.matched, found.a.left_out) == (2, {"no key": 1})
+    assert [(row.key, row.error, row.assembly) for row in found.worst] == [("two", 1, ["imulq %rax, %rax"])]
+    with pytest.raises(InputError, match="--key can be 'name'"):
+        compare(a, a, key="label")
+
+
+def test_noise_is_set_apart_and_the_worst_go_by_factor(compare):
+    a = [measured(ADD, 1), measured(IMUL, 3), measured(DIV, 10)]
+    found = compare(a, [measured(ADD, 1.03), measured(IMUL, 6), measured(DIV, 2)])
+    assert (found.noise, [row.hex for row in found.worst]) == (1, [DIV, IMUL])
+    assert [suspect.mnemonic for suspect in found.mnemonics] == ["div", "imul"]
+
+
+def test_a_companion_is_not_blamed_nor_is_anyone_for_a_general_bias(compare):
+    blocks = [f"b8{n:08x}" * (n > 0) + (DIV if n % 10 == 0 else ADD) for n in range(100)]
+    a = [measured(code, 1) for code in blocks]
+    [suspect] = compare(a, [measured(code, 3 if DIV in code else 1) for code in blocks]).mnemonics
+    assert (suspect.mnemonic, suspect.blocks, suspect.share, suspect.ratio) == pytest.approx(("div", 10, 1, 3))
+    assert compare(a, [measured(code, 2) for code in blocks]).mnemonics == []
+
+
+def test_differing_conditions_are_stated(compare):
+    other = measured(ADD, 1, cpu="Y", mode="loop", shared_core=True, status="adapted", ran_hex=MOV)
+    warnings = compare([measured(ADD, 1)], exported([other], "csv")).warnings
+    for warning, words in zip(warnings, ["CPUs", "modes", "shared_core", "different bytes"], strict=True):
+        assert words in warning
+
+
+def test_rows_are_limited(compare, monkeypatch):
+    monkeypatch.setattr(reading, "MAX_ROWS", 2)
+    with pytest.raises(LimitError, match="at most 2 rows"):
+        compare(f"{ADD},1\n" * 3, f"{ADD},1\n")
+
+
+def test_the_page_keeps_text_as_text_and_the_plot_needs_no_style(compare):
+    a, b = (f"hex,name,cycles\n{ADD},<img src=x>,{cycles}\n{IMUL},two,3\n" for cycles in (1, 2))
+    found = compare(a, b, key="name", name="<script>", plot=True)
+    html = page(found)
+    assert "&lt;img src=x&gt;" in html
+    assert not re.search("<script|<img|style=", html)
+    squares = [part.attrib for part in ElementTree.fromstring(found.plot) if part.get("width") == "6"]
+    above_diagonal = [414 - int(square["x"]) - int(square["y"]) for square in squares]
+    assert above_diagonal[0] > 100 and above_diagonal[1:] == [0]
