@@ -133,6 +133,20 @@ def test_a_busy_sibling_is_reported(measured, monkeypatch):
     assert (wide.shared_core, wide.width_limited, chain.shared_core, chain.width_limited) == (True, True, True, False)
 
 
+def test_a_passing_disturbance_is_waited_out(measured, monkeypatch):
+    real, visits = sampler.visit, []
+
+    def busy_at_first(*arguments):
+        visits.append(seen := real(*arguments))
+        busy = len(visits) <= 6
+        return seen._replace(width=np.full_like(seen.width, 1 if busy else 99), cycles=seen.cycles * (1 + busy))
+
+    monkeypatch.setattr(sampler, "visit", busy_at_first)
+    monkeypatch.setattr(sampler, "_WORTH_WAITING", 0)  # whatever this machine has been like
+    result = measured(CUBE)
+    assert (result.shared_core, result.cycles) == (False, pytest.approx(9, rel=0.1))
+
+
 def test_the_self_test_catches_a_wrong_calibration(sandbox):
     meter = Meter(sandbox, counters.Counters())
     assert meter.self_test() is None

@@ -1,7 +1,6 @@
 """Adaptive sampling: visits each block of a batch in turn, again and again, until its interval is tight."""
 
 import math
-import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,7 +10,6 @@ from numpy.typing import NDArray
 from blockmeter_schemas.options import DEFAULT_PRECISION, RunOptions
 from blockmeter_schemas.rows import Failure
 from blockmeter_workers.annotation.trial import locate_fault
-from blockmeter_workers.sandbox.layout import STAMPS_AT
 from blockmeter_workers.sandbox.process import Sandbox
 from blockmeter_workers.timing.counters import Counters
 from blockmeter_workers.timing.plan import Plan
@@ -23,6 +21,8 @@ _FIRST_VISITS, _MOST_VISITS = 2, 10
 _PAIR_VISITS = 3  # times as many, since a verdict rests on each pair
 _VISITS_CAP = 256
 _QUIET_SHARE = 0.8  # of the core's width that the wide probe gets when no sibling is busy
+_WORTH_WAITING = 0.25  # the share of quiet samples from which a disturbed block is visited until it has some
+_QUIET_MEMORY = 10_000  # samples
 _FUSED = 2  # instructions that can share a slot: Zen 5 fuses a `mov` with the operation on its result
 _NEAR_THE_PROBE = 0.6
 # The two bodies can start and end a little differently. No sampling shows that, and it matters when copies are few.
@@ -48,6 +48,7 @@ class Sampler:
         self.ticks_per_nanosecond = 0.0
         self.probe_width = 0.0
         self.quiet_share = 0.0
+        self._remembered = 0
         self._sandbox = sandbox
         self._origin: tuple[int, int] | None = None
         sandbox.count_with(counters.events)
@@ -57,7 +58,7 @@ class Sampler:
         first = scale * _FIRST_VISITS * (1 if len(plans) >= 2 * POOLED_FROM else 2)
         # An interval narrows with the square root of the visits.
         most = min(_VISITS_CAP, math.ceil(_MOST_VISITS * scale * max(1, DEFAULT_PRECISION / options.precision) ** 2))
-        shape = len(plans), 2 * most, SAMPLES_PER_VISIT  # the second half is for values that cannot be true
+        shape = len(plans), 2 * most, SAMPLES_PER_VISIT  # the second half is for impossible and disturbed values
         cycles, widths = np.full(shape, np.nan), np.full(shape, np.nan)
         sizes = np.array([len(plan.block.instructions) for plan in plans])
         failures: dict[int, Failure] = {}
@@ -81,7 +82,9 @@ class Sampler:
                     with np.errstate(all="ignore"):
                         ratios = estimate(kept[1::2] / kept[::2])
                     loose = np.repeat(ratios.half_width > options.precision / 2, 2)
-                wanted = ~possible | (loose & (visits < most))
+                wanted = ~possible | (loose & (visits < most)) | (shared & (self.quiet_share >= _WORTH_WAITING))
+                if options.paired:
+                    wanted = np.repeat(wanted[::2] | wanted[1::2], 2)
                 pending = np.flatnonzero(wanted)
             pending = pending[~np.isin(pending, list(failures))] if failures else pending
             if not len(pending):
@@ -101,8 +104,10 @@ class Sampler:
             return
         self.ticks_per_cycle = float(np.median(seen.ticks_per_cycle[sound.any(axis=1)]))
         self.probe_width = float(np.median(seen.width[sound]))
-        self.quiet_share = float(np.mean(seen.width[sound] > _QUIET_SHARE * self.width))
+        self._remembered = min(_QUIET_MEMORY, self._remembered) + sound.sum()
+        quiet = np.count_nonzero(seen.width[sound] > _QUIET_SHARE * self.width)
+        self.quiet_share += float((quiet - self.quiet_share * sound.sum()) / self._remembered)
         if not self.counters.events and sound[-1].any():
-            now = int(seen.reports[-1, STAMPS_AT]), time.monotonic_ns()
+            now = int(seen.reports[-1, -1]), seen.ended_at
             self._origin = self._origin or now
             self.ticks_per_nanosecond = (now[0] - self._origin[0]) / max(1, now[1] - self._origin[1])

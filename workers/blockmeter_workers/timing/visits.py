@@ -1,5 +1,6 @@
 """One visit to each of some blocks: a few samples of each, as cycles, with the conditions that they were taken in."""
 
+import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ _STRAY_MISSES = 4
 
 class Visits(NamedTuple):
     reports: Reports
+    ended_at: int  # monotonic nanoseconds
     cycles: Floats  # by block and sample; NaN where the sample was disturbed
     width: Floats  # instructions a cycle that the wide probe got, before each sample
     ticks_per_cycle: Floats  # by block
@@ -35,6 +37,7 @@ def _running_median(values: Floats) -> Floats:
 
 def visit(sandbox: Sandbox, plans: Sequence[Plan], counters: Counters, chain_latency: int) -> Visits:
     reports = sandbox.run([plan.program.image for plan in plans], SAMPLES_WITH_WARM_UP)
+    ended_at = time.monotonic_ns()
     shape = len(plans), SAMPLES_WITH_WARM_UP, layout.STAMPS_PER_SAMPLE, sandbox.stamp_words
     stamps = reports[:, layout.STAMPS_AT :].view(np.int64).reshape(shape)[:, layout.WARM_UP_SAMPLES :]
     counts = np.diff(stamps[..., -max(1, len(counters.events)) :], axis=2).astype(np.float64)
@@ -57,4 +60,4 @@ def visit(sandbox: Sandbox, plans: Sequence[Plan], counters: Counters, chain_lat
         misses = counts[:, :, -2:, counters.misses].sum(axis=2)
         disturbed |= misses > 2 * misses.min(axis=1, keepdims=True) + _STRAY_MISSES
     cycles[disturbed | ~np.isfinite(cycles)] = np.nan
-    return Visits(reports, cycles, width, ticks_per_cycle)
+    return Visits(reports, ended_at, cycles, width, ticks_per_cycle)
