@@ -65,8 +65,8 @@ export async function blockPage(view, id, line) {
     fill(view.root,
       heading(title, { above: [["Jobs", "#/"], [jobName(job), `#/jobs/${id}`]], beside: statusBadge(result), below: result.columns.name && `Line ${line} of the input` }),
       result.error && notice("bad", h("code", null, result.error.code), " ", prose(result.error.message)),
-      result.adaptation && notice("warn", h("strong", null, "A changed block ran. "), prose(result.adaptation)),
-      result.cycles != null && h("section.card", { "aria-label": "Measurement" }, measurement(result, assembly)),
+      result.adaptation && notice("warn", h("strong", null, "A changed block ran: "), prose(result.adaptation)),
+      result.cycles != null && h("section.card.measurement", { "aria-label": "Measurement" }, measurement(result, assembly)),
       h("div.split", null,
         h("div.stack", null,
           assembly.instructions.length
@@ -98,7 +98,7 @@ function measurement(result, assembly) {
     ["Cycles", cycles(result.cycles), "for one execution"],
     ["95% interval", `${cycles(result.cycles_low)}–${cycles(result.cycles_high)}`, `±${percent((result.cycles_high - result.cycles_low) / 2 / result.cycles)}`],
     ["Instructions", number(count), counted((result.ran_hex ?? result.hex).length / 2, "byte")],
-    ["Instructions a cycle", number(count / result.cycles, 2)],
+    ["IPC", number(count / result.cycles, 2), "instructions a cycle"],
     ratio && ["Over the row before", `${number(ratio.value, 3)}×`, `${number(ratio.low, 3)} to ${number(ratio.high, 3)}`],
   ]);
 }

@@ -4,6 +4,7 @@ import { counted, cycles, jobName, moment, number, percent } from "../format.js"
 import { card, empty, facts, field, figures, heading, notice, prose, select, table } from "../widgets.js";
 
 const JOBS_OFFERED = 200;
+const LONGEST_AXIS_NAME = 40;
 const MOST_INSTRUCTIONS_SHOWN = 6;
 // The only markup that is ever parsed: the service's plot, which holds no user's text.
 const plotPolicy = globalThis.trustedTypes?.createPolicy("plot", { createHTML: (text) => text });
@@ -33,7 +34,7 @@ export async function comparePage(view) {
 }
 
 function chooser(jobs, { a, b, key }) {
-  const choices = [["", "Choose a job"], ...jobs.map((job) => [job.id, `${jobName(job)} · ${job.options.mode} · ${moment(job.created_at)} · ${job.id}`])];
+  const choices = [["", "Choose a job"], ...jobs.map((job) => [job.id, `${jobName(job)} · ${job.options.mode} · ${moment(job.created_at)} · ${job.id.slice(0, 4)}`])];
   function onsubmit(event) {
     event.preventDefault();
     const target = url("#/compare", Object.fromEntries(new FormData(event.target)));
@@ -61,12 +62,12 @@ function report(comparison, jobA, jobB) {
       ["Matched", number(matched), `${number(noise)} within noise`],
       ["MAPE", percent(comparison.mape)],
       ["Median error", percent(comparison.median_error)],
-      ["Kendall's tau-b", number(comparison.kendall_tau, 3)],
+      ["Kendall τ-b", number(comparison.kendall_tau, 3)],
       ["Spearman", number(comparison.spearman, 3)],
       ["Pearson", number(comparison.pearson, 3)],
     ])),
     h("div.split", null,
-      card("B against A", h("figure.plot", null, plot(comparison.plot))),
+      card("B against A", h("figure.plot", null, plot(comparison.plot, [jobA, jobB]))),
       h("div.stack", null, sides, mnemonics.length && card("Mnemonics behind the disagreement", table("Mnemonics", [
         ["Mnemonic", (row) => row.mnemonic, "code"],
         ["Blocks", (row) => number(row.blocks), "number"],
@@ -77,7 +78,15 @@ function report(comparison, jobA, jobB) {
   ];
 }
 
-const plot = (text) => new DOMParser().parseFromString(plotPolicy?.createHTML(text) ?? text, "image/svg+xml").documentElement;
+function plot(text, jobs) {
+  const svg = new DOMParser().parseFromString(plotPolicy?.createHTML(text) ?? text, "image/svg+xml").documentElement;
+  // Its axes name the jobs by id, and people know them by name.
+  for (const label of svg.querySelectorAll("text")) {
+    const job = jobs.find(({ id }) => label.textContent.includes(id));
+    if (job) label.textContent = label.textContent.replace(job.id, () => jobName(job).slice(0, LONGEST_AXIS_NAME));
+  }
+  return svg;
+}
 
 const side = (letter, { rows, unmatched, repeats, left_out: leftOut, cpu, mode }, job) => [
   h("h3", null, `${letter}: `, h("a", { href: `#/jobs/${job.id}` }, jobName(job))),

@@ -20,7 +20,7 @@ export function jobPage(view, id) {
       head(job, refresh),
       job.message && notice(job.state === "failed" ? "bad" : "warn", prose(job.message)),
       h("section.card.stack", { "data-key": "progress", "aria-label": "Progress" }, totals(job), progress(job)),
-      h("div.split", { "data-key": "charts" },
+      h("div.split.level", { "data-key": "charts" },
         card("Cycles", histogram(job, results.filter), h("small", null, "Blocks by cycles for one execution")),
         h("div.stack", null, card("Failures", failures(job, results.filter)), flags(job, results.filter))));
     if (!summary.isConnected) view.root.replaceChildren(summary, results.element);

@@ -21,7 +21,7 @@ export function jobsPage(view) {
     const content = jobs.length
       ? h("div.jobs", null, table("Jobs", columns(refresh), jobs, (job) => job.id))
       : empty(before ? "No older jobs" : "No jobs yet", "Drop a file or paste some hex above to measure its blocks.");
-    fill(list, [...stalls].map((message) => notice("warn", prose(message))), card(before ? "Older jobs" : "Recent jobs", [content, pager]));
+    fill(list, [...stalls].map((message) => notice("warn", h("strong", null, "A job is waiting. "), prose(message))), card(before ? "Older jobs" : "Recent jobs", [content, pager]));
     return jobs.some((job) => !job.ended_at) ? BUSY_MS : IDLE_MS;
   });
   view.title("Jobs");
@@ -41,6 +41,6 @@ const columns = (refresh) => [
     h("small", null, `${number(finished(job))} of ${number(job.counts.total)}`, job.counts.failed && ` · ${number(job.counts.failed)} failed`),
   ], "progress"],
   ["Rate", (job) => job.blocks_per_second && rate(job.blocks_per_second), "number"],
-  ["Time left", (job) => !job.ended_at && duration(job.seconds_left), "number"],
+  ["Time left", (job) => job.seconds_left && duration(job.seconds_left), "number"],
   ["Actions", (job) => h("div.actions", null, jobActions(job, { changed: refresh, deleted: refresh, compact: true })), "end"],
 ];

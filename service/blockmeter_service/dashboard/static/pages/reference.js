@@ -45,7 +45,7 @@ function record([name, { description, properties = {} }]) {
 const fields = (label, rows) =>
   table(label, [
     ["Name", (row) => [h("span.code.whole", null, row.name), row.in && h("small", null, row.in, row.required === true && ", required")]],
-    ["Type", typeOf],
+    ["Type", typeOf, "muted"],
     ["Meaning", (row) => [prose(row.description ?? ""), row.default !== undefined && h("small", null, `Default: ${JSON.stringify(row.default)}`)]],
   ], rows);
 
@@ -60,7 +60,10 @@ function typeOf(schema = {}) {
     }
     return h("a", { href: `#record-${name}`, onclick }, name);
   }
-  if (schema.anyOf) return schema.anyOf.map((choice, index) => [index && " or ", typeOf(choice)]);
+  if (schema.anyOf) {
+    const choices = schema.anyOf.filter(({ type }) => !schema.in || type !== "null"); // a parameter is left out, not null
+    return choices.map((choice, index) => [index && " or ", typeOf(choice)]);
+  }
   if (schema.enum) return schema.enum.join(" | ");
   return schema.items ? ["list of ", typeOf(schema.items)] : schema.type;
 }

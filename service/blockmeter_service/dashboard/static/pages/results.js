@@ -3,7 +3,7 @@
 import { get, url } from "../api.js";
 import { fill, h } from "../dom.js";
 import { cycles, finished, FLAGS, NONE } from "../format.js";
-import { badge, button, card, empty, field, notice, select, table } from "../widgets.js";
+import { badge, button, card, empty, field, notice, prose, select, table } from "../widgets.js";
 import { chosenSyntax } from "./listing.js";
 
 const PAGE = 25;
@@ -112,13 +112,14 @@ export const statusBadge = ({ status }) => badge(status, status === "ok" ? "OK" 
 
 function columns(id, rows) {
   const names = Object.keys(rows[0].columns);
-  const shown = names.includes("name") ? "name" : names[0];
+  const varies = (name) => rows.some((row) => row.columns[name] !== rows[0].columns[name]);
+  const shown = ["name", "function"].find((name) => names.includes(name)) ?? names.find(varies);
   const block = (row) => h("a.code.clip", { href: `#/jobs/${id}/blocks/${row.line}` }, row.preview || row.hex.slice(0, 200) || "(empty)");
   const notes = (row) => Object.keys(FLAGS).filter((flag) => row[flag]).map((flag) => FLAGS[flag][0]).join(", ");
   return [
     ["Line", (row) => String(row.line), "number muted"],
     shown !== undefined && [shown, (row) => h("span.clip.cell", null, row.columns[shown]?.slice(0, 200)), "wide"],
-    ["Block", (row) => [block(row), row.error && h("small", null, row.error.message)], "grow"],
+    ["Block", (row) => [block(row), row.error && h("small", null, prose(row.error.message))], "grow"],
     ["Status", statusBadge],
     ["Cycles", (row) => cycles(row.cycles), "number strong"],
     ["95% interval", (row) => (row.cycles == null ? NONE : `${cycles(row.cycles_low)} to ${cycles(row.cycles_high)}`), "number muted wide"],
