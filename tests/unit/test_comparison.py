@@ -96,7 +96,11 @@ def test_a_bad_row_is_left_out_alone(compare):
 
 @pytest.mark.parametrize(
     ("cells", "values"),
-    [(["1,5", "1.234", "1,234"], [1.5, 1234, 1.234]), (["1,234", "2.5"], [1234, 2.5]), (["1 234,5", "7"], [1234.5, 7])],
+    [
+        (["0,125", "1.234", "1,234"], [0.125, 1234, 1.234]),
+        (["1,234", "2.5"], [1234, 2.5]),
+        (["1 234,5", "7"], [1234.5, 7]),
+    ],
 )
 def test_the_column_decides_the_decimal_mark(cells, values):
     assert numbers(cells).tolist() == values
@@ -113,6 +117,7 @@ def test_the_column_decides_the_decimal_mark(cells, values):
         (f"{ADD},0.00000584\n", "--per-b"),
         (f"{ADD},15\n", "--per-b"),
         (json.dumps([msgspec.to_builtins(measured(ADD, 1))], indent=1), "JSON Lines"),
+        (f"[\n{exported([measured(ADD, 1)]).decode()}]", "JSON Lines"),
         ("", "no rows"),
     ],
 )
@@ -147,6 +152,17 @@ def test_noise_is_set_apart_and_the_worst_go_by_factor(compare):
     found = compare(a, [measured(ADD, 1.03), measured(IMUL, 6), measured(DIV, 2)])
     assert (found.noise, [row.hex for row in found.worst]) == (1, [DIV, IMUL])
     assert [suspect.mnemonic for suspect in found.mnemonics] == ["div", "imul"]
+
+
+def test_an_interval_that_does_not_hold_its_value_hides_nothing(compare):
+    [row] = compare([measured(ADD, 1)], [msgspec.structs.replace(measured(ADD, 1), cycles=2)]).worst
+    assert (row.a_interval, row.b_interval) == ((0.98, 1.02), None)
+
+
+def test_results_compare_with_a_column_of_their_own_input(compare):
+    results = [measured(ADD, 1, columns={"cycles": "1.5"})]
+    for format in ("jsonl", "csv"):
+        assert compare(results, exported(results, format), columns=(None, "input_cycles")).mape == 0.5
 
 
 def test_a_companion_is_not_blamed_nor_is_anyone_for_a_general_bias(compare):

@@ -17,7 +17,7 @@ _MARK = re.compile(r"[.,](?=[^.,]*$)")
 _SPACING = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3})")
 _SPELLINGS = {
     point: re.compile(
-        rf"[-+]?(?:\d{{1,3}}(?:[{group}]\d{{2,3}})*[{group}]\d{{3}}|\d*)(?:[{point}]\d*)?(?:[eE][-+]?\d+)?"
+        rf"[-+]?(?:[1-9]\d{{0,2}}(?:[{group}]\d{{2,3}})*[{group}]\d{{3}}|\d*)(?:[{point}]\d*)?(?:[eE][-+]?\d+)?"
     )
     for point, group in (".,", ",.")
 }

@@ -33,6 +33,7 @@ _CONDITIONS = ("cpu", "mode", "clock")
 _FLAGS = ("shared_core", "width_limited")
 _OURS = ("line", "cycles_low", "cycles_high", "ran_hex", *_FLAGS, *_CONDITIONS)
 _TEXTS = ("hex", "ran_hex", "key", "init", "cycles")
+_NOT_LINES = "The results are not one JSON object a line; save them as JSON Lines."
 _TRUE = {True, "true", "True", "TRUE", "1", "yes"}
 _HAS_RESULTS = re.compile(r'(?=.*?"status"\s*:)(?=.*?"cycles"\s*:)(?=.*?"(?:annotation|columns)"\s*:)', re.DOTALL).match
 
@@ -64,7 +65,7 @@ class _Result(Struct, gc=False):
     columns: dict[str, str] = {}
 
 
-_DECODER = msgspec.json.Decoder(_Result)
+_DECODER = msgspec.json.Decoder(_Result, strict=False)
 
 
 def read_file(path: Path, name: str, choice: Choice) -> Sample:
@@ -77,6 +78,8 @@ def read_file(path: Path, name: str, choice: Choice) -> Sample:
                 return _read_table(name, _parquet_rows(file), choice)
             text = head.decode("utf-8-sig", "replace")
             if starts_as_json(text) and _HAS_RESULTS(text):
+                if text.lstrip().startswith("["):
+                    raise InputError(_NOT_LINES)
                 batches = line_batches(text_pieces(byte_pieces(file, None)))
                 return read_results(name, ("".join(lines).encode() for lines in batches), choice)
             return _read_text(name, file, choice)
@@ -100,11 +103,13 @@ def read_results(name: str, pieces: Iterable[bytes], choice: Choice) -> Sample:
     batches = filter(None, map(_decode, pieces))
     first = next(batches, [])
     if first and not any(result.hex for result in first[:BATCH_ROWS]):
-        raise InputError("The results are not one JSON object a line; save them as JSON Lines.")
+        raise InputError(_NOT_LINES)
     heads = [result.columns for result in first]
     names = list(dict.fromkeys(chain.from_iterable(heads)))
     ours = choice.column is None or simplify(choice.column) == "cycles"
-    column = "cycles" if ours else number_column(heads, choice.column, _USUAL, f"--column-{choice.side}")
+    wanted = choice.column or ""
+    wanted = wanted if wanted in names else wanted.removeprefix("input_")  # as the csv export names a clash
+    column = "cycles" if ours else number_column(heads, wanted, _USUAL, f"--column-{choice.side}")
     key = _key_column([*names, "line"], choice)
     extra = {"key": key, "init": find_column(names, "init"), "cycles": None if ours else column}
 

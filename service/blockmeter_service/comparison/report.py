@@ -1,6 +1,5 @@
 """Compares two samples."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -119,6 +118,5 @@ def _difference(a: Sample, b: Sample, row_a: int, row_b: int, per_a: int, per_b:
 
 
 def _interval(sample: Sample, row: int, per: int) -> tuple[float, float] | None:
-    if sample.low is None or sample.high is None or not math.isfinite(sample.low[row] + sample.high[row]):
-        return None
-    return sample.low[row] / per, sample.high[row] / per
+    [low], [high] = sample.bounds(np.array([row]))
+    return (low / per, high / per) if low < high else None

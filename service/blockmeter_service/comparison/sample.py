@@ -32,11 +32,13 @@ class Sample:
     left_out: Counter[str] = field(default_factory=Counter)
 
     def bounds(self, rows: Indices) -> tuple[Floats, Floats]:
-        """A value with no interval is its own bounds."""
+        """A value is its own bounds if it has no interval, or was edited and now lies outside it."""
         cycles = self.cycles[rows]
         if self.low is None or self.high is None:
             return cycles, cycles
-        return np.fmin(self.low[rows], cycles), np.fmax(self.high[rows], cycles)
+        low, high = self.low[rows], self.high[rows]
+        inside = (low <= cycles) & (cycles <= high) & np.isfinite(low) & np.isfinite(high)
+        return np.where(inside, low, cycles), np.where(inside, high, cycles)
 
     def add_unfinished(self, rows: int) -> None:
         self.left_out += Counter({"no result, as the job did not finish": rows})
