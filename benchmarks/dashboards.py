@@ -21,7 +21,7 @@ from benchmarks.served import EXAMPLES, Served, blocks_in, finished, until
 # What each page asks for once a second while a job runs. A browser test holds the pages to this.
 POLLS = {"job_page": "/v1/jobs/{job}", "jobs_page": "/v1/jobs?limit=21"}
 ENDED_JOBS = 20  # so that the list is a full page
-AMPLE_BLOCKS_A_SECOND = 20_000
+AMPLE_BLOCKS_A_SECOND = 30_000
 
 
 @contextmanager

@@ -200,11 +200,11 @@ def test_paging_and_filtering(page, http):
 
 
 def test_watching_cancelling_and_deleting_a_running_job(page, http, service):
-    job = run(http, numbered_csv(SURE_BLOCKS, 300_000), wait=0, name="long.csv")
+    job = run(http, numbered_csv(SURE_BLOCKS, 1_000_000), wait=0, name="long.csv")
     try:
         for kind, path in (("job_page", f"/#/jobs/{job}"), ("jobs_page", "/#/")):
             page.goto(path)
-            expect(rows(page, "Results" if kind == "job_page" else "Jobs").first).to_be_visible()
+            expect(rows(page, "Results").nth(24) if kind == "job_page" else rows(page, "Jobs").first).to_be_visible()
             expect(page.locator("main")).to_contain_text(re.compile(r"\d/s(Time left)?\d+ (s|min)"))
             cancel, bar = page.get_by_role("button", name="Cancel").first, page.get_by_role("progressbar").first
             cancel.focus()

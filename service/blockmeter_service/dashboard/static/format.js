@@ -6,6 +6,8 @@ export const number = (value, digits = 0) =>
   value == null ? NONE : value.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits });
 export const cycles = (value) => number(value, value >= 1000 ? 0 : 2);
 export const percent = (fraction, digits = 1) => (fraction == null ? NONE : `${number(100 * fraction, digits)}%`);
+// Rounding must not turn a few rows into none, or nearly all into all.
+export const share = (part) => (part > 0 && part < 0.001 ? "<0.1%" : part > 0.999 && part < 1 ? ">99.9%" : percent(part));
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const rate = (perSecond) => (perSecond ? `${number(perSecond, perSecond < 10 ? 1 : 0)}/s` : NONE);
 export const capital = (text) => text[0].toUpperCase() + text.slice(1);

@@ -1,13 +1,13 @@
 import { jobActions } from "../actions.js";
 import { get } from "../api.js";
 import { fill, h } from "../dom.js";
-import { counted, cycles, duration, finished, FLAGS, jobName, moment, number, percent, rate } from "../format.js";
+import { counted, cycles, duration, finished, FLAGS, jobName, moment, number, rate, share } from "../format.js";
 import { BUSY_MS, poll } from "../polling.js";
 import { card, empty, figures, heading, meter, notice, progress, prose } from "../widgets.js";
 import { stateBadge } from "./jobs.js";
 import { resultsTable } from "./results.js";
 
-const MOST_AXIS_LABELS = 8;
+const MOST_AXIS_LABELS = 7;
 const FEWEST_BINS = 9;
 
 export function jobPage(view, id) {
@@ -45,11 +45,11 @@ function head(job, refresh) {
 
 function totals(job) {
   const done = finished(job);
-  const share = (status, label) => [[h(`i.dot.${status}`), label], number(job.counts[status]), done && percent(job.counts[status] / done)];
+  const tally = (status, label) => [[h(`i.dot.${status}`), label], number(job.counts[status]), done && share(job.counts[status] / done)];
   const took = job.started_at && (new Date(job.ended_at) - new Date(job.started_at)) / 1000;
   return figures([
     ["Finished", number(done), `of ${counted(job.counts.total, "block")}`],
-    share("ok", "OK"), share("adapted", "Adapted"), share("failed", "Failed"),
+    tally("ok", "OK"), tally("adapted", "Adapted"), tally("failed", "Failed"),
     ["Rate", rate(job.blocks_per_second)],
     job.ended_at ? ["Took", duration(took)] : ["Time left", duration(job.seconds_left)],
   ]);
