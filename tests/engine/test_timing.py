@@ -42,6 +42,15 @@ def test_a_table_index_cut_from_a_float_does_not_read_the_program(measured):
     assert (result.status, len(result.annotation.memory[0].pages)) == ("ok", 2)
 
 
+def test_an_atomic_never_straddles_two_cache_lines(measured):
+    # mov edx, -1; lock xadd [rax], edx; mov eax, edx: its pointer moves on by one byte in each copy.
+    drifting, beside_unaligned = measured(
+        bytes.fromhex("baffffffff f00fc110 89d0"), bytes.fromhex("f0ff00 8b4b01 8b0b")
+    )
+    assert (drifting.status, beside_unaligned.status) == ("adapted", "ok")
+    assert drifting.cycles < 100
+
+
 def test_the_cost_of_the_harness_cancels(measured):
     assert 0.05 <= measured("nop").cycles <= 0.6
 

@@ -27,9 +27,10 @@ def first_state(block: Block, goal: Goal) -> State:
     fill = FILLS[goal.target][0]
     if block.traits & X87_LOAD:
         fill = within_format(X87_FILL, goal.target) or fill
+    state = State(registers, (), fill, _SEPARATE_PAGES, check_alignment=goal.check_alignment)
     if goal.target:  # llvm-exegesis backs every page with the same memory
-        return State(registers, (), fill, MAX_PAGES, frames=1)
-    return State(registers, (), fill, _SEPARATE_PAGES, rip_data=RIP_DATA if block.traits & RIP_RELATIVE else None)
+        return state._replace(page_limit=MAX_PAGES, frames=1)
+    return state._replace(rip_data=RIP_DATA) if block.traits & RIP_RELATIVE else state
 
 
 def _key(state: State) -> Hashable:

@@ -25,6 +25,7 @@ class Goal(NamedTuple):
     least: int  # copies below which the result would say nothing about a steady state
     target: Target | None
     init: Init
+    check_alignment: bool = False
 
 
 def _copies(instructions: int, block: Block) -> int:

@@ -24,7 +24,7 @@ from blockmeter_workers.annotation.trial import Search, run_searches
 from blockmeter_workers.sandbox.process import Sandbox
 from blockmeter_workers.x86.block import Block, BlockError, decode_hex
 from blockmeter_workers.x86.dataflow import address_by_chance
-from blockmeter_workers.x86.facts import DATA_DEPENDENT, PREFETCH
+from blockmeter_workers.x86.facts import ATOMIC, DATA_DEPENDENT, PREFETCH
 from blockmeter_workers.x86.loops import free_register
 
 BATCH_ROWS, _BATCH_DIGITS = 128, 64 << 10
@@ -34,8 +34,10 @@ def _find(
     block: Block, branch: bytes | None, options: RunOptions, init: Init, changes: list[str]
 ) -> Search[tuple[Block, Annotation]]:
     def goal_of(block: Block) -> Goal:
-        return goal_for(block, options, init)
+        return goal_for(block, options, init)._replace(check_alignment=aligned)
 
+    # An atomic that straddles two cache lines takes thousands of cycles, and stalls the other cores too.
+    aligned = bool(block.traits & ATOMIC)
     goal = goal_of(block)
     mended = None
     if options.target:
@@ -51,8 +53,10 @@ def _find(
         changes.append(mended.change)
     searched = with_faulting_prefetches(block) if block.traits & PREFETCH else block
     trial = yield from find_state(searched, goal, first_state(searched, goal))
-    if trial.copies < goal.least and searched is not block:
-        searched = block
+    if trial.copies < goal.least and (searched is not block or aligned):
+        culprit = trial.fault and trial.fault.instruction
+        aligned = aligned and culprit is not None and bool(block.instructions[culprit].traits & ATOMIC)
+        searched, goal = block, goal_of(block)
         trial = yield from find_state(block, goal, first_state(block, goal))
     if trial.fault and trial.copies < goal.least:
         adapted = None if options.target else (yield from adapt(block, trial, goal_of))

@@ -11,7 +11,7 @@ from blockmeter_workers.sandbox.harness import SAVED_REGISTERS
 from blockmeter_workers.sandbox.process import CRASHED, DEADLINE_SECONDS, TIMED_OUT, Reports, Sandbox
 from blockmeter_workers.sandbox.program import Body, State, build
 from blockmeter_workers.x86.block import Block, BlockError
-from blockmeter_workers.x86.facts import GPR_NAMES, features_of
+from blockmeter_workers.x86.facts import ATOMIC, GPR_NAMES, features_of
 from blockmeter_workers.x86.operands import alignment_needed, effective_address
 
 Found = TypeVar("Found")
@@ -81,7 +81,7 @@ def read_fault(block: Block, report: Reports, offset: int | None) -> Fault:
     elif number == signal.SIGFPE:
         code = "divide_error"
         reason = "divides by zero or overflows" if detail in _FPE_INTEGER else "raises a floating-point exception"
-    elif number == signal.SIGBUS and detail == 1:
+    elif number == signal.SIGBUS and detail == 1 and not block.instructions[index].traits & ATOMIC:
         code, reason = "misaligned", "is not aligned while alignment checks are on"
     elif number != signal.SIGSEGV or detail not in (_SEGV_MAPERR, _SEGV_ACCERR):
         code, reason, address = _protection_fault(block, index, registers)

@@ -15,7 +15,7 @@ from blockmeter_workers.x86.block import Block
 from blockmeter_workers.x86.facts import GPR_NAMES, LOADS, RIP_RELATIVE, STORES, VEX
 
 DEFAULT_MXCSR, DEFAULT_FPCW, DEFAULT_FLAGS = 0x1F80, 0x37F, 0x202
-_STATUS_FLAGS = 0xCD5  # CF, PF, AF, ZF, SF, DF and OF; never single-stepping or alignment checks
+_STATUS_FLAGS = 0xCD5  # CF, PF, AF, ZF, SF, DF and OF
 _CACHE_LINE = 64
 _FENCE = instruction("lfence")
 _LEAVE = assemble(f"lfence; mov rax, {ROUND_DONE}; jmp rax")
@@ -39,6 +39,7 @@ class State(NamedTuple):
     page_limit: int = 0
     frames: int = MAX_PAGES  # later pages share the last one
     rip_data: int | None = None
+    check_alignment: bool = False
 
 
 class Body(NamedTuple):
@@ -142,7 +143,10 @@ def build(
         samples,
         sample_ticks,
         block.traits & LOADS and block.traits & STORES,
-        registers.get("EFLAGS", 0) & _STATUS_FLAGS | registers.get("DF", 0) << 10 | DEFAULT_FLAGS,
+        registers.get("EFLAGS", 0) & _STATUS_FLAGS
+        | registers.get("DF", 0) << 10
+        | state.check_alignment << 18
+        | DEFAULT_FLAGS,
         registers.get("MXCSR", DEFAULT_MXCSR) & 0xFFFF,
         registers.get("FS", 0),
         registers.get("GS", 0),

@@ -18,7 +18,7 @@ NO_SOURCE = -1
 
 # Traits of an instruction, and of a block that holds it.
 LOADS, STORES, X87, X87_LOAD, MMX, VEX, YMM, ZMM, RIP_RELATIVE, DATA_DEPENDENT, SLOW = (1 << bit for bit in range(11))
-PREFETCH, UNPREDICTABLE = 1 << 11, 1 << 12
+PREFETCH, UNPREDICTABLE, ATOMIC = (1 << bit for bit in range(11, 14))
 
 
 IcedId = Any  # iced-x86's enumerations are modules of integers, while its stubs call them classes
@@ -177,6 +177,8 @@ def facts_of(code: bytes) -> Facts:
             bases.append(base)
         elif base < 0 <= index and segment < 0 and not 1 << 16 <= memory.displacement < 1 << 31:
             bases.append(index)
+    if instruction.has_lock_prefix or (mnemonic == "XCHG" and traits & STORES):
+        traits |= ATOMIC
     if traits & X87 and traits & LOADS:
         traits |= X87_LOAD
     if instruction.is_string_instruction and (instruction.has_rep_prefix or instruction.has_repne_prefix):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from iced_x86 import Instruction, MemorySizeExt, OpKind, Register, RegisterExt
 
-from blockmeter_workers.x86.facts import FIRST_VECTOR, MNEMONICS, bit_of, decoded
+from blockmeter_workers.x86.facts import ATOMIC, FIRST_VECTOR, MNEMONICS, bit_of, decoded, facts_of
 
 
 def has_memory_operand(instruction: Instruction) -> bool:
@@ -32,4 +32,4 @@ def alignment_needed(code: bytes) -> int:
     if mnemonic.startswith(("XSAVE", "FXSAVE", "FXRSTOR")):
         return 64
     size = MemorySizeExt.size(instruction.memory_size)
-    return size if size in (16, 32, 64) else 1
+    return size if size in (16, 32, 64) or facts_of(code).traits & ATOMIC else 1
