@@ -11,6 +11,13 @@ from blockmeter_service.stack.supervisor import Part
 from blockmeter_workers.queue.cores import Placement
 
 _PYTHON = [sys.executable, "-P", "-m"]  # -P: never import from the data folder
+# All of a worker's memory in one heap that it keeps: its mappings never change, and a batch's buffers fault only once.
+_ONE_HEAP = {
+    "PYTHONMALLOC": "malloc",
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+}
 _SECRETS = ("BLOCKMETER_TOKEN", "BLOCKMETER_REDIS")
 
 
@@ -37,7 +44,7 @@ def url_of(listener: socket.socket) -> str:
 def worker_parts(cores: list[int], redis: str) -> list[Part]:
     # Cloned machines and containers may share a host name.
     host, mark = "".join(socket.gethostname().split())[:40], secrets.token_hex(3)
-    environment = _environment(BLOCKMETER_REDIS=redis)
+    environment = _environment(BLOCKMETER_REDIS=redis, **_ONE_HEAP)
     command = [*_PYTHON, "blockmeter_workers.queue"]
     return [Part(f"worker {core}", [*command, f"{host}-{mark}-{core}", str(core)], environment) for core in cores]
 

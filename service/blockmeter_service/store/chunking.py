@@ -9,9 +9,9 @@ from blockmeter_schemas.rows import Row
 
 # Chunks grow with the job, so that a small one is still shared out and a large one costs Redis little.
 FEWEST_ROWS = 32
-USUAL_ROWS = 1000
-MOST_ROWS = 2000  # only past the millionth row, where a long last chunk no longer matters
-MOST_BYTES = 256 * 1024
+USUAL_ROWS = 512
+MOST_ROWS = 4000  # reached at a thousandth of the rows so far, where a long last chunk no longer matters
+MOST_BYTES = 512 * 1024
 _ARRAY_16 = b"\xdc"  # MessagePack's mark for an array with a two-byte length
 
 
@@ -29,6 +29,6 @@ def chunks_of(rows: Iterable[Row]) -> Iterator[tuple[int, bytes]]:
             yield count, compress(_ARRAY_16 + count.to_bytes(2) + buffer)
             buffer.clear()
             total, count = total + count, 0
-            wanted = MOST_ROWS if total >= 10**6 else min(max(total // 8, FEWEST_ROWS), USUAL_ROWS)
+            wanted = max(FEWEST_ROWS, min(total // 8, USUAL_ROWS), min(total // 1000, MOST_ROWS))
     if count:
         yield count, compress(_ARRAY_16 + count.to_bytes(2) + buffer)

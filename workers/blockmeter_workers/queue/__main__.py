@@ -45,7 +45,7 @@ def main(name: str, core: int) -> None:
     logging.getLogger("celery.worker").addFilter(play_down)
     url = os.environ.pop("BLOCKMETER_REDIS")
     os.sched_setaffinity(0, {core})
-    redis = connect(url)
+    redis = connect(url, one_socket=True)
     wait_for(redis)
     worker = Worker(redis, name, core)
     gc.freeze()

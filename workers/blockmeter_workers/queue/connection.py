@@ -3,7 +3,7 @@
 import socket
 from typing import Any
 
-from redis import Redis
+from redis import BlockingConnectionPool, ConnectionPool, Redis
 from redis.backoff import NoBackoff
 from redis.connection import parse_url
 from redis.exceptions import AuthenticationError, RedisError
@@ -30,12 +30,18 @@ def url_parts(url: str) -> dict[str, Any]:
     return parts
 
 
-def connect(url: str) -> Redis:
-    """A client that never repeats a command by itself: callers know what is safe to repeat."""
+def connect(url: str, *, one_socket: bool = False) -> Redis:
+    """A client that never repeats a command by itself: callers know what is safe to repeat.
+
+    With `one_socket`, threads take turns, and the client's descriptors do not depend on whether two ever met.
+    """
     parts = url_parts(url)
     tls = {name: value for name, value in parts.items() if name.startswith("ssl_")}
     keepalive = {} if "path" in parts else KEEPALIVE
-    return Redis.from_url(url, protocol=2, retry=Retry(NoBackoff(), 0), **SOCKET_OPTIONS, **keepalive, **tls)
+    options = {"protocol": 2, "retry": Retry(NoBackoff(), 0), **SOCKET_OPTIONS, **keepalive, **tls}
+    if one_socket:
+        return Redis.from_pool(BlockingConnectionPool.from_url(url, max_connections=1, **options))
+    return Redis.from_pool(ConnectionPool.from_url(url, **options))
 
 
 def check_redis(url: str) -> None:
