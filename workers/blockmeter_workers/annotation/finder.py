@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Hashable
 
 from blockmeter_workers.annotation.adaptation import adaptations
-from blockmeter_workers.annotation.goal import Goal
+from blockmeter_workers.annotation.goal import Goal, counted_loop
 from blockmeter_workers.annotation.init import NO_INIT
 from blockmeter_workers.annotation.steering import alternatives
 from blockmeter_workers.annotation.trial import Search, Trial, attempt
@@ -82,6 +82,16 @@ def find_state(block: Block, goal: Goal, state: State, budget: int = _TRIALS) ->
         if shared.progress > best.progress:
             return _trimmed(shared, _TLB_PAGES, goal.least)
     return _trimmed(best, bisect_left(best.touched_in, 2) + _GROWTH_PAGES, goal.ample)
+
+
+def stretched(block: Block, goal: Goal, trial: Trial) -> Search[Trial]:
+    """The trial with more turns of a real loop, if they need no further page."""
+    if not goal.most > trial.copies == goal.body.copies:
+        return trial
+    longer = yield from attempt(
+        block, trial.state._replace(page_limit=len(trial.pages)), counted_loop(block, goal.most)
+    )
+    return trial if longer.fault else trial._replace(copies=goal.most)
 
 
 def adapt(

@@ -8,11 +8,12 @@ from blockmeter_workers.sandbox.program import Body
 from blockmeter_workers.x86.block import Block, BlockError
 from blockmeter_workers.x86.dataflow import x87_stack
 from blockmeter_workers.x86.facts import SLOW, X87
-from blockmeter_workers.x86.loops import counter_for
+from blockmeter_workers.x86.loops import branch_back, counter_for
 
 LONG_BODY = 1000  # instructions; with the short body it fits the smallest micro-op caches
 _LONG_BODY_BYTES = 16 << 10  # half of an instruction cache
-_LONG_LOOP = 4000  # a loop takes no room, and more turns hide the cost of leaving it
+_LONG_LOOP = 4000  # that the search runs unrolled
+_LOOP_STRETCH = 4  # a loop takes no room, and more turns hide whether its last branch was predicted
 _PORTABLE = 10_000  # gematria runs this many with no reset
 _AMPLE_BODY, _LEAST_BODY = 300, 48
 _FEWEST_COPIES, _SLOW_COPIES = 3, 8
@@ -20,7 +21,8 @@ _FEWEST_X87_COPIES = 4  # the stack has eight entries, so a block that leaves on
 
 
 class Goal(NamedTuple):
-    body: Body  # with as many copies as are worth having
+    body: Body  # what the search runs
+    most: int  # copies that are worth timing
     ample: int  # copies with which the search may stop
     least: int  # copies below which the result would say nothing about a steady state
     target: Target | None
@@ -37,10 +39,17 @@ def short_body(copies: int) -> int:
     return max(1, copies // 5)
 
 
+def counted_loop(block: Block, turns: int) -> Body:
+    counter = counter_for(block)
+    assert counter
+    closing = counter.step + branch_back("jnz", len(block.code) + len(counter.step))
+    return Body(1, closing, registers={counter.register: turns, **counter.constants})
+
+
 def goal_for(block: Block, options: RunOptions, init: Init = NO_INIT) -> Goal:
     if options.target:
         copies = _copies(_PORTABLE, block)
-        return Goal(Body(copies), copies, copies, options.target, init)
+        return Goal(Body(copies), copies, copies, copies, options.target, init)
     if options.mode == "loop":
         counter = counter_for(block)
         if counter is None:
@@ -56,4 +65,7 @@ def goal_for(block: Block, options: RunOptions, init: Init = NO_INIT) -> Goal:
     least = min(body.copies, max(_FEWEST_COPIES, _copies(_LEAST_BODY, block)))
     if block.traits & X87 and (lasting := x87_stack(block)[1]):
         body, least = body._replace(copies=min(body.copies, lasting)), min(least, _FEWEST_X87_COPIES)
-    return Goal(body, min(body.copies, max(least, _copies(_AMPLE_BODY, block))), least, None, init)
+    stretch = _LOOP_STRETCH if options.mode == "loop" and body.copies > _SLOW_COPIES else 1
+    return Goal(
+        body, stretch * body.copies, min(body.copies, max(least, _copies(_AMPLE_BODY, block))), least, None, init
+    )

@@ -12,7 +12,7 @@ from blockmeter_workers.annotation.adaptation import (
     with_level_x87_stack,
     without_closing_branch,
 )
-from blockmeter_workers.annotation.finder import adapt, find_state, first_state
+from blockmeter_workers.annotation.finder import adapt, find_state, first_state, stretched
 from blockmeter_workers.annotation.given import verify
 from blockmeter_workers.annotation.goal import Goal, goal_for
 from blockmeter_workers.annotation.init import Init, init_of
@@ -27,7 +27,7 @@ from blockmeter_workers.x86.dataflow import address_by_chance
 from blockmeter_workers.x86.facts import ATOMIC, DATA_DEPENDENT, PREFETCH
 from blockmeter_workers.x86.loops import free_register
 
-BATCH_ROWS, _BATCH_DIGITS = 128, 64 << 10
+_BATCH_ROWS, _BATCH_DIGITS = 128, 128 << 10
 
 
 def _find(
@@ -66,6 +66,8 @@ def _find(
         changes += more
     elif branch and (closed := (yield from close_loop(searched, branch, trial, goal))):
         return block, closed
+    else:
+        trial = yield from stretched(searched, goal, trial)
     annotation = annotation_of(trial.state, trial.pages, trial.copies, free_register(block))
     return block, made_portable(block, annotation) if options.target else annotation
 
@@ -97,11 +99,13 @@ def _annotate_row(row: Row, options: RunOptions) -> Search[Result]:
     return result
 
 
-def batch_end(rows: Sequence[Row] | Sequence[Result], start: int, most: int = BATCH_ROWS) -> int:
+def batch_end(
+    rows: Sequence[Row] | Sequence[Result], start: int, most: int = _BATCH_ROWS, most_digits: int = _BATCH_DIGITS
+) -> int:
     """Where a batch ends that is quick even with long blocks. It never parts a pair of rows."""
     digits = 0
     for end in range(start, min(len(rows), start + most), 2):
-        if digits > _BATCH_DIGITS:
+        if digits > most_digits:
             return end
         digits += sum(len(row.hex) for row in rows[end : end + 2])
     return min(len(rows), start + most)

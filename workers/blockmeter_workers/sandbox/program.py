@@ -100,17 +100,18 @@ def _set_up(image: bytearray, registers: Mapping[str, int], vex: bool) -> bytes:
 
 def _point_at_data(block: Block, unit: bytes, copies: int, address: int, rip_data: int) -> bytes:
     """Copies whose RIP-relative operands all reach the same data, with a cache line for each distinct target."""
-    body = bytearray(unit * copies)
     lines: dict[int, int] = {}
-    moved = np.arange(copies) * len(unit)
-    end = 0
+    places, displacements, end = [], [], 0
     for facts in block.instructions:
         start, end = end, end + len(facts.code)
-        if facts.traits & RIP_RELATIVE:
+        if facts.displacement_at:
             target = end + struct.unpack_from("<i", facts.code, facts.displacement_at)[0]
-            data = rip_data + _CACHE_LINE * lines.setdefault(target, len(lines))
-            displacements = np.ndarray((copies,), "<i4", body, start + facts.displacement_at, (len(unit),))
-            displacements[:] = data - (address + end) - moved
+            places.append(start + facts.displacement_at)
+            displacements.append(rip_data + _CACHE_LINE * lines.setdefault(target, len(lines)) - (address + end))
+    body = bytearray(unit * copies)
+    moved = np.arange(0, len(body), len(unit))[:, None]
+    word_at_each_byte = np.ndarray((len(body) - 3,), "<i4", body, 0, (1,))
+    word_at_each_byte[moved + places] = displacements - moved
     return bytes(body)
 
 

@@ -1,6 +1,7 @@
 """The prefixes of a block, whose cycles show which instruction costs what."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from itertools import islice
 
 from blockmeter_schemas.rows import PrefixCost, Result, Row
 from blockmeter_workers.x86.block import Block
@@ -19,9 +20,12 @@ def prefix_rows(block: Block, whole: Result) -> list[Row]:
     return [Row(whole.line, block.code[: offsets[cut]].hex(), whole.columns) for cut in _cuts(block)[:-1]]
 
 
-def prefix_costs(block: Block, whole: Result, prefixes: Sequence[Result]) -> list[PrefixCost]:
+def prefix_costs(block: Block, whole: Result, prefixes: Iterator[Result]) -> list[PrefixCost]:
+    """Takes from `prefixes` the results of this block's `prefix_rows`."""
     offsets = block.offsets()
-    cycles = [prefix.cycles if prefix.status == "ok" else None for prefix in prefixes] + [whole.cycles]
+    cycles = [
+        prefix.cycles if prefix.status == "ok" else None for prefix in islice(prefixes, len(_cuts(block)) - 1)
+    ] + [whole.cycles]
     return [
         PrefixCost(offsets[cut], block.text(cut - 1), value) for cut, value in zip(_cuts(block), cycles, strict=True)
     ]

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from blockmeter_schemas.options import RunOptions
 from blockmeter_schemas.rows import ClockKind, Failure, Ratio, Result, Row
 from blockmeter_workers.annotation.pairs import same_state
-from blockmeter_workers.annotation.search import BATCH_ROWS, annotate, batch_end
+from blockmeter_workers.annotation.search import annotate, batch_end
 from blockmeter_workers.cpu import cpu_identity, issue_width
 from blockmeter_workers.sandbox.process import Sandbox
 from blockmeter_workers.timing.breakdown import prefix_costs, prefix_rows
@@ -27,7 +27,7 @@ from blockmeter_workers.x86.block import decode_hex
 _KNOWN_ANSWERS = (("add rax, rbx", 1, 0), ("imul rax, rax", 0, 1), ("imul rax, rax; add rax, rbx", 1, 1))
 _SELF_TEST_TOLERANCE = 0.1
 _SELF_TEST_TRIES = 5  # a burst of noise is no reason to stand idle
-_SLOW_BATCH_ROWS = 8
+_SLOW_BATCH_ROWS, _SLOW_BATCH_DIGITS = 32, 2 << 10
 
 
 def _rounded(value: float) -> float:
@@ -100,11 +100,11 @@ class Meter:
         slow = options.breakdown or options.precision < RunOptions().precision / 2
         results: list[Result] = []
         while len(results) < len(annotated) and (not results or proceed()):
-            end = batch_end(annotated, len(results), _SLOW_BATCH_ROWS if slow else BATCH_ROWS)
+            end = batch_end(annotated, len(results), *((_SLOW_BATCH_ROWS, _SLOW_BATCH_DIGITS) if slow else ()))
             batch = [replace(result) for result in annotated[len(results) : end]]
             self._time_batch(batch, options)
             if options.breakdown:
-                self._break_down(batch, replace(options, breakdown=False, paired=False), proceed)
+                self._break_down(batch, replace(options, breakdown=False, paired=False))
             results += batch
         return results
 
@@ -114,13 +114,12 @@ class Meter:
             self._time([runnable.pop(place) for place in [at for at in runnable if at ^ 1 in runnable]], options)
         self._time(list(runnable.values()), replace(options, paired=False))
 
-    def _break_down(self, batch: Sequence[Result], options: RunOptions, proceed: Callable[[], bool]) -> None:
-        for result in batch:
-            if result.status != "failed":
-                block = decode_hex(result.ran_hex or result.hex)
-                prefixes = self.measure(annotate(self._sandbox, prefix_rows(block, result), options), options)
-                result.breakdown = prefix_costs(block, result, prefixes)
-                proceed()  # only to keep the lease: a row is finished once it is begun
+    def _break_down(self, batch: Sequence[Result], options: RunOptions) -> None:
+        wholes = [(decode_hex(result.ran_hex or result.hex), result) for result in batch if result.status != "failed"]
+        rows = [row for block, result in wholes for row in prefix_rows(block, result)]
+        prefixes = iter(self.measure(annotate(self._sandbox, rows, options), options))
+        for block, result in wholes:
+            result.breakdown = prefix_costs(block, result, prefixes)
 
     def _time(self, results: Sequence[Result], options: RunOptions) -> None:
         if not results:

@@ -4,11 +4,10 @@ from typing import NamedTuple
 
 from blockmeter_schemas.options import RunOptions
 from blockmeter_schemas.rows import Annotation, Result
-from blockmeter_workers.annotation.goal import goal_for, short_body
+from blockmeter_workers.annotation.goal import counted_loop, goal_for, short_body
 from blockmeter_workers.annotation.record import state_of
 from blockmeter_workers.sandbox.program import Body, Program, build
 from blockmeter_workers.x86.block import Block, decode_hex
-from blockmeter_workers.x86.loops import branch_back, counter_for
 
 
 class Plan(NamedTuple):
@@ -24,24 +23,17 @@ def _own_loop(annotation: Annotation, turns: int) -> Body:
     return Body(1, registers={register: value % (1 << 64)})
 
 
-def _counted_loop(block: Block, turns: int) -> Body:
-    counter = counter_for(block)
-    assert counter
-    closing = counter.step + branch_back("jnz", len(block.code) + len(counter.step))
-    return Body(1, closing, registers={counter.register: turns, **counter.constants})
-
-
 def plan_for(result: Result, options: RunOptions, samples: int, sample_ticks: int) -> Plan:
     annotation = result.annotation
     assert annotation
     block = decode_hex(result.ran_hex or result.hex)
     # A state holds for any fewer copies than it was found for.
-    long = annotation.copies if annotation.loop_exit else min(annotation.copies, goal_for(block, options).body.copies)
+    long = annotation.copies if annotation.loop_exit else min(annotation.copies, goal_for(block, options).most)
     counts = short_body(long), long
     if annotation.loop_exit:
         bodies = [_own_loop(annotation, turns) for turns in counts]
     elif options.mode == "loop":
-        bodies = [_counted_loop(block, turns) for turns in counts]
+        bodies = [counted_loop(block, turns) for turns in counts]
     else:
         bodies = [Body(copies) for copies in counts]
     program = build(block, state_of(annotation), bodies, samples, sample_ticks, options.align)

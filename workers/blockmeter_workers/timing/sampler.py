@@ -26,7 +26,8 @@ _QUIET_MEMORY = 10_000  # samples
 _FUSED = 2  # instructions that can share a slot: Zen 5 fuses a `mov` with the operation on its result
 _NEAR_THE_PROBE = 0.6
 # The two bodies can start and end a little differently. No sampling shows that, and it matters when copies are few.
-_EDGE_CYCLES, _WIDEST = 2, 0.99
+_EDGE_CYCLES = {"unroll": 2, "loop": 20}  # one loop's exit may be predicted and the other's not
+_WIDEST = 0.99
 
 
 class Sampled(NamedTuple):
@@ -49,6 +50,7 @@ class Sampler:
         self.probe_width = 0.0
         self.quiet_share = 0.0
         self._remembered = 0
+        self._chance = np.random.default_rng(0)
         self._sandbox = sandbox
         self._origin: tuple[int, int] | None = None
         sandbox.count_with(counters.events)
@@ -64,6 +66,8 @@ class Sampler:
         failures: dict[int, Failure] = {}
         pending, ratios = np.arange(len(plans)), None
         for visits in range(1, shape[1] + 1):
+            if visits > 1:
+                pending = self._shuffled(pending, 2 if options.paired else 1)
             seen = visit(self._sandbox, [plans[place] for place in pending.tolist()], self.counters, self.chain_latency)
             cycles[pending, visits - 1], widths[pending, visits - 1] = seen.cycles, seen.width
             for row in np.flatnonzero(seen.reports[:, 0]).tolist():
@@ -86,7 +90,9 @@ class Sampler:
                 if options.paired:
                     wanted = np.repeat(wanted[::2] | wanted[1::2], 2)
                 pending = np.flatnonzero(wanted)
-            pending = pending[~np.isin(pending, list(failures))] if failures else pending
+            if failures:
+                partners = [place ^ 1 for place in failures if options.paired]
+                pending = pending[~np.isin(pending, [*failures, *partners])]
             if not len(pending):
                 break
         if visits < first:  # every block faulted
@@ -94,9 +100,14 @@ class Sampler:
             return Sampled(estimate(cycles), nothing, nothing, nothing, None, failures)
         near = sizes > _NEAR_THE_PROBE * median(widths[:, :visits].reshape(len(plans), -1)) * estimates.value
         with np.errstate(all="ignore"):
-            edges = _EDGE_CYCLES / (estimates.value * [plan.extra_copies for plan in plans])
+            edges = _EDGE_CYCLES[options.mode] / (estimates.value * [plan.extra_copies for plan in plans])
         estimates = estimates._replace(half_width=np.minimum(np.hypot(estimates.half_width, edges), _WIDEST))
         return Sampled(estimates, possible, shared, shared & near, ratios, failures)
+
+    def _shuffled(self, places: NDArray[np.intp], together: int) -> NDArray[np.intp]:
+        """A block inherits the branch predictors from the one before it, so that one must not always be the same."""
+        groups = self._chance.permutation(np.sort(places).reshape(-1, together))
+        return self._chance.permuted(groups, axis=1).ravel()
 
     def _note_conditions(self, seen: Visits) -> None:
         sound = ~np.isnan(seen.cycles)

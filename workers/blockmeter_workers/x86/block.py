@@ -23,7 +23,7 @@ class BlockError(Exception):
 
 
 class Block:
-    __slots__ = ("code", "inputs", "instructions", "traits", "used", "written")
+    __slots__ = ("_offsets", "code", "inputs", "instructions", "traits", "used", "written")
 
     def __init__(self, instructions: Sequence[Facts]) -> None:
         inputs = written = traits = 0
@@ -37,10 +37,12 @@ class Block:
         self.written = written
         self.used = inputs | written
         self.traits = traits
+        self._offsets: list[int] = []
 
     def offsets(self) -> list[int]:
         """Where each instruction starts, and where the last one ends."""
-        return [0, *accumulate(len(facts.code) for facts in self.instructions)]
+        self._offsets = self._offsets or [0, *accumulate([len(facts.code) for facts in self.instructions])]
+        return self._offsets
 
     def text(self, index: int) -> str:
         instruction = decoded(self.instructions[index].code)

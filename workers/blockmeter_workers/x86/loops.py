@@ -1,6 +1,7 @@
 """The counter and branch that close a block into a loop."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from blockmeter_workers.x86.assembler import assemble, instruction, link
@@ -35,6 +36,7 @@ def counter_for(block: Block) -> Counter | None:
     return Counter(assemble(source), count.upper(), {one.upper(): 1})
 
 
+@lru_cache(maxsize=1024)
 def branch_back(mnemonic: str, distance: int) -> bytes:
     """A conditional branch to `distance` bytes before itself, in the short form where that reaches."""
     near = link(f"{mnemonic} top", distance, {"top": 0})[0]

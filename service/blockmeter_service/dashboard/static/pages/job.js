@@ -13,6 +13,7 @@ const FEWEST_BINS = 9;
 export function jobPage(view, id) {
   const summary = h("div.stack");
   const results = resultsTable(view, id);
+  let pause = 25;
   const refresh = poll(view, async () => {
     const job = await get(`/v1/jobs/${id}`, {}, view.signal);
     view.title(job.ended_at ? jobName(job) : `${Math.floor((100 * finished(job)) / job.counts.total)}% ${jobName(job)}`);
@@ -25,7 +26,7 @@ export function jobPage(view, id) {
         h("div.stack", null, card("Failures", failures(job, results.filter)), flags(job, results.filter))));
     if (!summary.isConnected) view.root.replaceChildren(summary, results.element);
     await results.follow(job);
-    return !job.ended_at && BUSY_MS;
+    return !job.ended_at && Math.min(BUSY_MS, (pause *= 2)); // a small job is over long before the usual pause
   });
 }
 
