@@ -17,6 +17,7 @@ from blockmeter_workers.x86.facts import GPR_NAMES, LOADS, RIP_RELATIVE, STORES,
 DEFAULT_MXCSR, DEFAULT_FPCW, DEFAULT_FLAGS = 0x1F80, 0x37F, 0x202
 _STATUS_FLAGS = 0xCD5  # CF, PF, AF, ZF, SF, DF and OF
 _CACHE_LINE = 64
+_LOOP_PLACES = 61
 _FENCE = instruction("lfence")
 _LEAVE = assemble(f"lfence; mov rax, {ROUND_DONE}; jmp rax")
 _POINT_RAX = instruction(f"mov rax, {1 << 63}")[:2]
@@ -127,10 +128,15 @@ def build(
     entries = []
     for body in bodies:
         set_up = _set_up(image, {**registers, **body.registers}, vex) if body.registers else shared_set_up
-        image += bytes((align - len(image) - len(set_up) - len(_FENCE)) % _CACHE_LINE)
+        unit = block.code + body.after_each
+        # A branch is predicted slowly at an address where an earlier program's went elsewhere. With a cache line for
+        # each length of loop, the same address means the same target.
+        lines = _LOOP_PLACES if body.copies == 1 else 1
+        start = len(unit) % lines * _CACHE_LINE + align
+        image += bytes((start - len(image) - len(set_up) - len(_FENCE)) % (lines * _CACHE_LINE))
         entries.append(PROGRAM + len(image))
         image += set_up + _FENCE
-        address, unit = PROGRAM + len(image), block.code + body.after_each
+        address = PROGRAM + len(image)
         if state.rip_data is not None and block.traits & RIP_RELATIVE:
             image += _point_at_data(block, unit, body.copies, address, state.rip_data)
         else:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from blockmeter_workers.timing.visits import Floats
 
 POOLED_FROM = 16  # blocks
-_PRIOR_VISITS = 3
+_PRIOR_VISITS, _MANY_VISITS = 3, 5
 _QUIET_SAMPLES = 6
 _LEAST_HALF_WIDTH = 0.005  # what calibration alone leaves open
 # Student's t at 97.5%, by degrees of freedom.
@@ -47,7 +47,8 @@ def estimate(samples: Floats) -> Estimates:
     with np.errstate(all="ignore"):
         deviations = np.abs(visits / value[:, None] - 1)
         # One wild visit among many moves no median, so it should not decide the interval.
-        deviations = np.minimum(deviations, 4 * median(deviations)[:, None] + _LEAST_HALF_WIDTH)
+        wild = np.where(count >= _MANY_VISITS, 4 * median(deviations) + _LEAST_HALF_WIDTH, np.inf)
+        deviations = np.minimum(deviations, wild[:, None])
         squares, freedom = np.nansum(deviations**2, axis=1), np.maximum(count - 1, 0)
         variances = (squares / freedom)[freedom > 0]
         if len(variances) >= POOLED_FROM:
