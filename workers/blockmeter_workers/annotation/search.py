@@ -27,7 +27,7 @@ from blockmeter_workers.x86.dataflow import address_by_chance
 from blockmeter_workers.x86.facts import ATOMIC, DATA_DEPENDENT, PREFETCH
 from blockmeter_workers.x86.loops import free_register
 
-_BATCH_ROWS, _BATCH_DIGITS = 128, 128 << 10
+_BATCH_ROWS, _BATCH_DIGITS = 256, 128 << 10
 
 
 def _find(
@@ -99,9 +99,7 @@ def _annotate_row(row: Row, options: RunOptions) -> Search[Result]:
     return result
 
 
-def batch_end(
-    rows: Sequence[Row] | Sequence[Result], start: int, most: int = _BATCH_ROWS, most_digits: int = _BATCH_DIGITS
-) -> int:
+def batch_end(rows: Sequence[Row] | Sequence[Result], start: int, most: int, most_digits: int = _BATCH_DIGITS) -> int:
     """Where a batch ends that is quick even with long blocks. It never parts a pair of rows."""
     digits = 0
     for end in range(start, min(len(rows), start + most), 2):
@@ -117,7 +115,7 @@ def annotate(
     """One result for each row, or for the rows so far once `proceed` says no."""
     results: list[Result] = []
     while len(results) < len(rows) and (not results or proceed()):
-        batch = rows[len(results) : batch_end(rows, len(results))]
+        batch = rows[len(results) : batch_end(rows, len(results), _BATCH_ROWS)]
         found = run_searches(sandbox, [_annotate_row(row, options) for row in batch])
         if options.paired:
             free = [at for at in range(0, len(batch) - 1, 2) if not (batch[at].annotation or batch[at + 1].annotation)]

@@ -49,6 +49,7 @@ def main(name: str, core: int) -> None:
     wait_for(redis)
     worker = Worker(redis, name, core)
     gc.freeze()
+    gc.set_threshold(50_000)  # a batch keeps thousands of young objects alive, and makes next to no cycles
     try:
         worker.join()
     except RedisError as error:

@@ -27,6 +27,7 @@ from blockmeter_workers.x86.block import decode_hex
 _KNOWN_ANSWERS = (("add rax, rbx", 1, 0), ("imul rax, rax", 0, 1), ("imul rax, rax; add rax, rbx", 1, 1))
 _SELF_TEST_TOLERANCE = 0.1
 _SELF_TEST_TRIES = 5  # a burst of noise is no reason to stand idle
+_BATCH_ROWS = 128  # so that a block's visits stand some milliseconds apart
 _SLOW_BATCH_ROWS, _SLOW_BATCH_DIGITS = 32, 2 << 10
 
 
@@ -100,7 +101,9 @@ class Meter:
         slow = options.breakdown or options.precision < RunOptions().precision / 2
         results: list[Result] = []
         while len(results) < len(annotated) and (not results or proceed()):
-            end = batch_end(annotated, len(results), *((_SLOW_BATCH_ROWS, _SLOW_BATCH_DIGITS) if slow else ()))
+            end = batch_end(
+                annotated, len(results), *((_SLOW_BATCH_ROWS, _SLOW_BATCH_DIGITS) if slow else (_BATCH_ROWS,))
+            )
             batch = [replace(result) for result in annotated[len(results) : end]]
             self._time_batch(batch, options)
             if options.breakdown:
