@@ -95,7 +95,7 @@ def test_a_block_that_walks_over_pages_shares_them(annotated):
         ("push rbx; movaps [rsp], xmm0", "push rbx; movaps [rsp], xmm0; lea rsp, [rsp-8]", "multiple of 16"),
         ("xor ecx, ecx; div ecx", "xor ecx, ecx; or ecx, 1; div ecx", "divides by zero"),
         ("rdtsc; mov [rax], edx", "rdtsc; and rax, 0; and rdx, 0; mov [rax+0x28000000], edx", "the time"),
-        ("fld1; fldz; fld1", "fld1; fldz; fld1" + "; fstp st0" * 3, "fills the x87 stack"),
+        ("fld1", "fld1; fstp st0", "fills the x87 stack"),
     ],
 )
 def test_a_block_that_no_state_can_run_is_changed_least(annotated, block, ran, why):

@@ -17,7 +17,8 @@ _LOOP_STRETCH = 4  # a loop takes no room, and more turns hide whether its last 
 _PORTABLE = 10_000  # gematria runs this many with no reset
 _AMPLE_BODY, _LEAST_BODY = 300, 48
 _FEWEST_COPIES, _SLOW_COPIES = 3, 8
-_FEWEST_X87_COPIES = 4  # the stack has eight entries, so a block that leaves one there cannot have many more
+# The x87 stack has eight entries, so a block that leaves one there cannot have many copies.
+_FEWEST_X87_COPIES, _LEAST_X87_BODY = 4, 14
 
 
 class Goal(NamedTuple):
@@ -64,7 +65,9 @@ def goal_for(block: Block, options: RunOptions, init: Init = NO_INIT) -> Goal:
         body = body._replace(copies=min(body.copies, _SLOW_COPIES))
     least = min(body.copies, max(_FEWEST_COPIES, _copies(_LEAST_BODY, block)))
     if block.traits & X87 and (lasting := x87_stack(block)[1]):
-        body, least = body._replace(copies=min(body.copies, lasting)), min(least, _FEWEST_X87_COPIES)
+        body = body._replace(copies=min(body.copies, lasting))
+        if options.mode == "unroll":  # a loop of so few turns would show little but its exit
+            least = min(least, max(_FEWEST_X87_COPIES, _copies(_LEAST_X87_BODY, block)))
     stretch = _LOOP_STRETCH if options.mode == "loop" and body.copies > _SLOW_COPIES else 1
     return Goal(
         body, stretch * body.copies, min(body.copies, max(least, _copies(_AMPLE_BODY, block))), least, None, init

@@ -21,7 +21,7 @@ from blockmeter_workers.x86.dataflow import inputs_behind, pointer_inputs
 from blockmeter_workers.x86.facts import GPR_NAMES, GPRS, MNEMONICS, bit_of, bits, decoded
 
 _TRAP = instruction("ud2")
-_FEWER_TURNS = (400, 100, 25, 10)  # for a loop whose constants allow no more
+_FEWER_TURNS = (400, 100, 25)  # for a loop whose constants allow no more
 
 
 def _side(comparison: Instruction, place: int, registers: Sequence[int]) -> int | None:
@@ -92,7 +92,8 @@ def close_loop(block: Block, branch: bytes, found: Trial, goal: Goal) -> Search[
             closing = _shifted(state, register, -first * LINE // (moved - first) + bound.step * (turns - 1))
             if goal.init.apply(closing.registers) != closing.registers:
                 break
-            if runs := (yield from _confirm(block, branch, closing, bound, turns)):
+            runs = yield from _confirm(block, branch, closing, bound, turns)
+            if runs and runs[0].copies >= goal.least:
                 pages = list(dict.fromkeys(runs[0].pages + runs[1].pages))
                 return replace(annotation_of(closing, pages, runs[0].copies, None), loop_exit=bound)
     return None

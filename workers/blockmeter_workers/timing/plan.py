@@ -8,12 +8,14 @@ from blockmeter_workers.annotation.goal import counted_loop, goal_for, short_bod
 from blockmeter_workers.annotation.record import state_of
 from blockmeter_workers.sandbox.program import Body, Program, build
 from blockmeter_workers.x86.block import Block, decode_hex
+from blockmeter_workers.x86.facts import X87
 
 
 class Plan(NamedTuple):
     block: Block
     program: Program
     extra_copies: int  # of the long body over the short
+    edge_cycles: int  # by which the two bodies' ends may differ, which no sampling shows
 
 
 def _own_loop(annotation: Annotation, turns: int) -> Body:
@@ -37,4 +39,6 @@ def plan_for(result: Result, options: RunOptions, samples: int, sample_ticks: in
     else:
         bodies = [Body(copies) for copies in counts]
     program = build(block, state_of(annotation), bodies, samples, sample_ticks, options.align)
-    return Plan(block, program, long - counts[0])
+    # One loop's exit may be predicted and the other's not, and the first x87 operations overlap that unit's reset.
+    edge_cycles = 20 if options.mode == "loop" else 5 if block.traits & X87 else 2
+    return Plan(block, program, long - counts[0], edge_cycles)

@@ -22,12 +22,10 @@ _PAIR_VISITS = 3  # times as many, since a verdict rests on each pair
 _VISITS_CAP = 256
 _QUIET_SHARE = 0.8  # of the core's width that the wide probe gets when no sibling is busy
 _WORTH_WAITING = 0.25  # the share of quiet samples from which a disturbed block is visited until it has some
-_QUIET_MEMORY = 10_000  # samples
+_QUIET_MEMORY = 4000  # samples
 _FUSED = 2  # instructions that can share a slot: Zen 5 fuses a `mov` with the operation on its result
 _NEAR_THE_PROBE = 0.6
-# The two bodies can start and end a little differently. No sampling shows that, and it matters when copies are few.
-_EDGE_CYCLES = {"unroll": 2, "loop": 20}  # one loop's exit may be predicted and the other's not
-_WIDEST = 0.99
+_FINEST, _WIDEST = 0.0055, 0.99  # half-widths; calibration alone leaves nearly the first
 
 
 class Sampled(NamedTuple):
@@ -37,6 +35,19 @@ class Sampled(NamedTuple):
     width_limited: NDArray[np.bool_]
     ratios: Estimates | None  # by pair
     failures: dict[int, Failure]
+
+
+def _with_edges(
+    plans: Sequence[Plan], cycles: Estimates, ratios: Estimates | None
+) -> tuple[Estimates, Estimates | None]:
+    """Widen the intervals for the bodies' ends. In a ratio they partly cancel, and for equal code wholly."""
+    with np.errstate(all="ignore"):
+        edges = [plan.edge_cycles / plan.extra_copies for plan in plans] / cycles.value
+    if ratios:
+        differ = [one.block.code != other.block.code for one, other in zip(plans[::2], plans[1::2], strict=True)]
+        left = np.where(differ, np.maximum(edges[::2], edges[1::2]) / 2, 0)
+        ratios = ratios._replace(half_width=np.hypot(ratios.half_width, left))
+    return cycles._replace(half_width=np.minimum(np.hypot(cycles.half_width, edges), _WIDEST)), ratios
 
 
 class Sampler:
@@ -72,7 +83,7 @@ class Sampler:
             cycles[pending, visits - 1], widths[pending, visits - 1] = seen.cycles, seen.width
             for row in np.flatnonzero(seen.reports[:, 0]).tolist():
                 place = int(pending[row])
-                block, program, _ = plans[place]
+                block, program = plans[place][:2]
                 failures[place] = locate_fault(block, seen.reports[row], program.body_address).failure
             if visits == 1:
                 self._note_conditions(seen)
@@ -81,11 +92,11 @@ class Sampler:
                 estimates = estimate(kept)
                 fastest = sizes / (_FUSED * max(self.width, self.probe_width))
                 possible = (estimates.value >= fastest) & (estimates.half_width < 1)
-                loose = estimates.half_width > options.precision
+                loose = estimates.half_width > max(options.precision, _FINEST)
                 if options.paired:
                     with np.errstate(all="ignore"):
                         ratios = estimate(kept[1::2] / kept[::2])
-                    loose = np.repeat(ratios.half_width > options.precision / 2, 2)
+                    loose = np.repeat(ratios.half_width > max(options.precision / 2, _FINEST), 2)
                 wanted = ~possible | (loose & (visits < most)) | (shared & (self.quiet_share >= _WORTH_WAITING))
                 if options.paired:
                     wanted = np.repeat(wanted[::2] | wanted[1::2], 2)
@@ -99,9 +110,7 @@ class Sampler:
             nothing = np.zeros(len(plans), bool)
             return Sampled(estimate(cycles), nothing, nothing, nothing, None, failures)
         near = sizes > _NEAR_THE_PROBE * median(widths[:, :visits].reshape(len(plans), -1)) * estimates.value
-        with np.errstate(all="ignore"):
-            edges = _EDGE_CYCLES[options.mode] / (estimates.value * [plan.extra_copies for plan in plans])
-        estimates = estimates._replace(half_width=np.minimum(np.hypot(estimates.half_width, edges), _WIDEST))
+        estimates, ratios = _with_edges(plans, estimates, ratios)
         return Sampled(estimates, possible, shared, shared & near, ratios, failures)
 
     def _shuffled(self, places: NDArray[np.intp], together: int) -> NDArray[np.intp]:
