@@ -18,17 +18,22 @@ _ERROR = re.compile(r"^(?:<stdin>|\{standard input\}):(\d+):(?:\d+:)? (?:fatal )
 _LINE_MARKER = re.compile(r'^# \d+ ".*', re.M)
 
 
+def llvm_tool(name: str) -> str | None:
+    """The newest on PATH, since it knows the most."""
+    return _newest(name, tuple(os.get_exec_path()))
+
+
 @cache
-def _llvm_mc(search_path: tuple[str, ...]) -> str | None:
-    """The newest, since it knows the most instructions."""
-    numbered = [path for folder in search_path for path in Path(folder).glob("llvm-mc-*") if path.name[8:].isdigit()]
-    return str(max(numbered, key=lambda path: int(path.name[8:]))) if numbered else shutil.which("llvm-mc")
+def _newest(name: str, search_path: tuple[str, ...]) -> str | None:
+    paths = (path for folder in reversed(search_path) for path in Path(folder).glob(f"{name}-*"))
+    numbered = {int(number): str(path) for path in paths if (number := path.name[len(name) + 1 :]).isdecimal()}
+    return numbered[max(numbered)] if numbered else shutil.which(name)
 
 
 def _commands(text: str) -> list[list[str]]:
     intel = is_bare_intel(text)
     commands = []
-    if llvm := _llvm_mc(tuple(os.get_exec_path())):
+    if llvm := llvm_tool("llvm-mc"):
         syntax = ["--x86-asm-syntax=intel"] if intel else []
         commands.append([llvm, "--triple=x86_64-linux-gnu", "--filetype=obj", "--save-temp-labels", *syntax])
     if gnu := shutil.which("as"):
@@ -67,5 +72,7 @@ def assemble(text: str) -> bytes:
         f"line {line}: {message[:200]} (`{' '.join(''.join(lines[int(line) - 1 : int(line)]).split())[:80]}`)"
         for line, message in errors[:_SHOWN_ERRORS]
     ]
+    if any(re.search(r"`[^`#]*;", error) for error in shown):
+        shown[-1] += ", where `;` starts another instruction and `#` a comment"
     more = len(errors) - len(shown)
     raise InputError("; ".join([*shown, f"and {more:,} more"] if more else shown))

@@ -13,7 +13,7 @@ from elftools.elf.elffile import ELFFile
 from blockmeter.assembler import assemble
 from blockmeter_schemas.errors import InputError, LimitError
 from blockmeter_schemas.formats.linking import STT_FUNC, Symbol, load_sections, read_symbols
-from blockmeter_schemas.formats.marks import LABEL_PREFIX, SUFFIXES, Region, Setting, find_marks
+from blockmeter_schemas.formats.marks import LABEL_PREFIX, Region, Setting, find_marks, is_bare_intel
 from blockmeter_schemas.formats.regions import Cut, cut
 from blockmeter_schemas.formats.snippets import Setup, read_setup
 from blockmeter_schemas.formats.streams import text_pieces
@@ -22,6 +22,7 @@ from blockmeter_schemas.rows import Failure, Row
 MAX_FILE_BYTES = 64 << 20
 _FILES_AT_ONCE = 16
 _LABEL = re.compile(r'\s*"?([\w.$@]+)"?:')
+_SEMICOLON_COMMENT = re.compile(r"^[ \t]*+;++[ \t]*+\S", re.MULTILINE)
 _SIZE = re.compile(r'\s*\.size\s+"?([\w.$@]+)')
 _MOVED = "a compiler may have copied or moved its marks, so place them in the assembly by hand"
 _EMPTY = (
@@ -68,6 +69,9 @@ def file_rows(pieces: Iterable[bytes], name: str) -> list[Row]:
         if (size := size + len(text)) > MAX_FILE_BYTES:
             raise LimitError(f"{name} is over the limit of {MAX_FILE_BYTES >> 20} MiB for assembly.")
     text = "".join(texts).replace("\r\n", "\n")
+    # No one starts a line of words with a separator, so such a file has the comments of Intel's assemblers.
+    if _SEMICOLON_COMMENT.search(text) and is_bare_intel(commented := text.replace(";", "#")):
+        text = commented
     try:
         marked = find_marks(text)
         code = _Object(assemble(marked.text))
@@ -114,22 +118,14 @@ def _by_section(code: _Object, settings: list[Setting]) -> list[tuple[Region, Cu
     ]
 
 
-def folder_rows(folder: Path) -> Iterator[Row]:
-    """The rows of a folder's assembly files, with `2.test` before `10.test`. A file that is unusable fails alone."""
-    paths = [path for path in folder.iterdir() if path.suffix.lower() in (*SUFFIXES, ".test") and path.is_file()]
-    if not paths:
-        raise InputError(f"Cannot read {folder}: it is a folder with no .s, .asm or .test files.")
-    paths.sort(key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name))
-
-    def rows() -> Iterator[Row]:
-        with ThreadPoolExecutor() as pool:
-            batches = (paths[at : at + _FILES_AT_ONCE] for at in range(0, len(paths), _FILES_AT_ONCE))
-            files = chain.from_iterable(pool.map(_member_rows, batch) for batch in batches)
-            for line, row in enumerate(chain.from_iterable(files), 1):
-                row.line = line
-                yield row
-
-    return rows()
+def folder_rows(paths: list[Path]) -> Iterator[Row]:
+    """The rows of a folder's assembly files. A file that is unusable fails alone."""
+    with ThreadPoolExecutor() as pool:
+        batches = (paths[at : at + _FILES_AT_ONCE] for at in range(0, len(paths), _FILES_AT_ONCE))
+        files = chain.from_iterable(pool.map(_member_rows, batch) for batch in batches)
+        for line, row in enumerate(chain.from_iterable(files), 1):
+            row.line = line
+            yield row
 
 
 def _member_rows(path: Path) -> list[Row]:

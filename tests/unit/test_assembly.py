@@ -1,3 +1,4 @@
+import gzip
 import io
 import random
 import shutil
@@ -129,6 +130,33 @@ def test_marks_inside_a_loop_and_functions_without_marks(x86_64):
     assert "Only the marked part of a loop" in inside.columns["region"]
     whole = rows_of(io.StringIO(compiled(loop % ("", ""), "-O1")))
     assert [(row.columns["name"], row.columns.get("stride")) for row in whole] == [("f", "4"), ("g", None)]
+
+
+def test_a_gematria_folder_is_read_in_order(tmp_path):
+    for number in (10, 2, 0):
+        (tmp_path / f"{number}.json").write_text(f'[{{"Hex": "b0{number:02}"}}]')
+    assert [row.hex for row in rows_of(tmp_path)] == ["b000", "b002", "b010"]
+
+
+def test_semicolons_start_comments_only_in_a_file_that_shows_it(read):
+    assert read("; adds %rbx\nadd rax, rbx ; nop\n")[0].hex == "4801d8"
+    assert read("add rax, rbx ; nop\n")[0].hex == "4801d890"
+    with pytest.raises(InputError, match="`;` starts another instruction"):
+        read("add rax, rbx ; the sum\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("in.s.gz", gzip.compress(b"addq %rbx, %rax\n"), "give the uncompressed file"),
+        ("in.S", b"nop\n#define R %rax\nincq R\n", "line 2 is for the C preprocessor"),
+    ],
+    ids=["gzip", "preprocessor"],
+)
+def test_assembly_that_needs_another_tool_first_is_refused(tmp_path, name, content, cause):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match=cause):
+        list(rows_of(tmp_path / name))
 
 
 def test_a_folder_is_read_in_order_and_a_bad_file_fails_alone(x86_64, tmp_path):

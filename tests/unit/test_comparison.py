@@ -43,6 +43,15 @@ def compare(tmp_path):
     return compare
 
 
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize("as_array", [True, False])
+def test_results_are_read_in_any_layout_of_json(compare, indent, as_array):
+    results = [measured(f"b8{n:08x}", n, line=2 * n, cpu="Y") for n in range(1, 600)]
+    objects = [json.dumps(msgspec.to_builtins(result), indent=indent) for result in results]
+    found = compare(results, f"[{','.join(objects)}]" if as_array else "\n".join(objects))
+    assert (found.matched, found.mape, found.b.cpu, found.b.per) == (599, 0, ["Y"], 1)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_figures_are_scipys_on_the_same_pairs(compare, seed):
     chance = random.Random(seed)
@@ -116,8 +125,8 @@ def test_the_column_decides_the_decimal_mark(cells, values):
         (f"hex,cycles\n{ADD},100\n", "--per-b"),
         (f"{ADD},0.00000584\n", "--per-b"),
         (f"{ADD},15\n", "--per-b"),
-        (json.dumps([msgspec.to_builtins(measured(ADD, 1))], indent=1), "JSON Lines"),
-        (f"[\n{exported([measured(ADD, 1)]).decode()}]", "JSON Lines"),
+        (json.dumps({"job": "a", "results": [msgspec.to_builtins(measured(ADD, 1))]}), "holds no results"),
+        ("name,cycles\nfirst,1\n", "name it with --key"),
         ("", "no rows"),
     ],
 )

@@ -18,7 +18,7 @@ HEADER = ("cycles", "share", "blocks", "adapted", "unmeasured", "address", "func
 def cost(
     binary: Annotated[Path, Argument(metavar="BINARY", readable=False, help="An ELF executable, library or object.")],
     frequencies: Annotated[
-        Path | None, Option(metavar="FILE", readable=False, help="Weights, by hex, address or function.")
+        Path | None, Option(metavar="FILE", readable=False, help="Weights, by hex, address, function or block number.")
     ] = None,
     frequency_column: Annotated[str | None, Option(metavar="COLUMN", help="That file's column of weights.")] = None,
     top: Annotated[int | None, Option(min=1, metavar="N", help="List only the dearest functions.")] = None,
@@ -37,18 +37,16 @@ def cost(
 
     if frequencies and frequencies.exists() and not frequencies.is_file():
         raise InputError(f"The frequencies must be in a plain file, which {frequencies} is not.")
-    weights = read_frequencies(frequencies, frequency_column) if frequencies else None
     blocks = list(placed_blocks([binary]))
     if not blocks:
         raise InputError(f"{binary} holds no code.")
+    weights = read_frequencies(frequencies, frequency_column, binary, blocks) if frequencies else None
     if weights:
-        keys = list(map(weights.key, blocks))
-        if not (weighted := sum(key in weights.weights for key in keys)):
+        if not (weighted := len(blocks) - weights.weights.count(None)):
             raise InputError(f"No row of {frequencies} has the {weights.by} of a block of {binary}.")
-        strays = len(weights.weights.keys() - keys)
         say(
             f"{frequencies} weights {weighted:,} of {counted(len(blocks), 'block')} by {weights.by}; others count 0.",
-            f"Of its rows, {strays:,} match no block and {weights.unreadable:,} have no weight.",
+            f"Of its rows, {weights.strays:,} match no block and {weights.unreadable:,} have no weight.",
         )
     submission = {
         "name": binary.name.encode(errors="replace").decode(),

@@ -41,11 +41,11 @@ Fields = dict[str, Raw]
 def read_json(head: str, texts: Iterator[str], hex_column: str | None) -> Iterator[Row]:
     """`head` is the start of the text that `texts` yields."""
     blocks: Iterator[tuple[int, str]]
-    if _is_json_lines(head):
+    if is_json_lines(head):
         lines = enumerate(chain.from_iterable(line_batches(texts)), 1)
         blocks = ((line, text) for line, text in lines if not text.isspace())
     else:
-        blocks = enumerate(_Document(texts).blocks(), 1)
+        blocks = enumerate(Document(texts).blocks(), 1)
     rows = _rows(blocks, hex_column)
     keyless: list[Row] = []
     for row in islice(rows, _KEYLESS_ROWS):
@@ -67,7 +67,7 @@ def _rows(blocks: Iterator[tuple[int, str]], hex_column: str | None) -> Iterator
         yield row
 
 
-def _is_json_lines(head: str) -> bool:
+def is_json_lines(head: str) -> bool:
     lines = [line.strip() for line in head.lstrip().split("\n", 3)[:3]]
     if re.search(r'"blocks"\s*:\s*\[', lines[0], re.IGNORECASE) or not lines[0].startswith("{"):
         return False
@@ -135,7 +135,7 @@ def _cell(raw: bytes) -> str:
     return "" if raw == b"null" else raw.decode()
 
 
-class _Document:
+class Document:
     """Walks arrays of blocks, objects with a `blocks` array and lone blocks, one after another."""
 
     def __init__(self, texts: Iterator[str]) -> None:

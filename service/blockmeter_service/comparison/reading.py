@@ -15,7 +15,7 @@ import numpy as np
 from msgspec import Struct
 
 from blockmeter_schemas.errors import InputError, LimitError
-from blockmeter_schemas.formats.documents import starts_as_json
+from blockmeter_schemas.formats.documents import Document, is_json_lines, starts_as_json
 from blockmeter_schemas.formats.reading import ReadOptions, read_rows
 from blockmeter_schemas.formats.spelling import is_plain_hex, normalise_hex, simplify
 from blockmeter_schemas.formats.streams import byte_pieces, line_batches, text_pieces
@@ -33,7 +33,6 @@ _CONDITIONS = ("cpu", "mode", "clock")
 _FLAGS = ("shared_core", "width_limited")
 _OURS = ("line", "cycles_low", "cycles_high", "ran_hex", *_FLAGS, *_CONDITIONS)
 _TEXTS = ("hex", "ran_hex", "key", "init", "cycles")
-_NOT_LINES = "The results are not one JSON object a line; save them as JSON Lines."
 _TRUE = {True, "true", "True", "TRUE", "1", "yes"}
 _HAS_RESULTS = re.compile(r'(?=.*?"status"\s*:)(?=.*?"cycles"\s*:)(?=.*?"(?:annotation|columns)"\s*:)', re.DOTALL).match
 
@@ -78,13 +77,18 @@ def read_file(path: Path, name: str, choice: Choice) -> Sample:
                 return _read_table(name, _parquet_rows(file), choice)
             text = head.decode("utf-8-sig", "replace")
             if starts_as_json(text) and _HAS_RESULTS(text):
-                if text.lstrip().startswith("["):
-                    raise InputError(_NOT_LINES)
-                batches = line_batches(text_pieces(byte_pieces(file, None)))
+                texts = text_pieces(byte_pieces(file, None))
+                batches = line_batches(texts) if is_json_lines(text) else _as_lines(texts)
                 return read_results(name, ("".join(lines).encode() for lines in batches), choice)
             return _read_text(name, file, choice)
     except InputError as error:
         raise type(error)(f"{name}: {error}") from None
+
+
+def _as_lines(texts: Iterator[str]) -> Iterator[list[str]]:
+    """Results that were saved as an array, or indented."""
+    lines = (block.replace("\n", " ").replace("\r", " ") + "\n" for block in Document(texts).blocks())
+    return iter(lambda: list(islice(lines, BATCH_ROWS)), [])
 
 
 def _read_text(name: str, file: BinaryIO, choice: Choice) -> Sample:
@@ -95,6 +99,8 @@ def _read_text(name: str, file: BinaryIO, choice: Choice) -> Sample:
             file.seek(0)
             with suppress(InputError):
                 return _read_table(name, read_rows(file, ReadOptions(choice.key)), choice, only_keys=True)
+        if not choice.key and "--hex-column" in str(error):
+            raise InputError(f"{error} To pair rows by another column, name it with --key.") from None
         raise
 
 
@@ -103,7 +109,7 @@ def read_results(name: str, pieces: Iterable[bytes], choice: Choice) -> Sample:
     batches = filter(None, map(_decode, pieces))
     first = next(batches, [])
     if first and not any(result.hex for result in first[:BATCH_ROWS]):
-        raise InputError(_NOT_LINES)
+        raise InputError("The JSON holds no results; save them as an array or as JSON Lines.")
     heads = [result.columns for result in first]
     names = list(dict.fromkeys(chain.from_iterable(heads)))
     ours = choice.column is None or simplify(choice.column) == "cycles"

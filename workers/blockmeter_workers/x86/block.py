@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
-from iced_x86 import Decoder, DecoderError, Formatter, FormatterSyntax
+from iced_x86 import Decoder, DecoderError
 
 from blockmeter_schemas.rows import MAX_BLOCK_BYTES, Failure, FailureCode
 from blockmeter_workers.x86.facts import Facts, decoded, facts_of
+from blockmeter_workers.x86.formatter import new_formatter
 
-_FORMATTER = Formatter(FormatterSyntax.INTEL)
-_FORMATTER.hex_prefix, _FORMATTER.hex_suffix, _FORMATTER.uppercase_hex = "0x", "", False
-_FORMATTER.space_after_operand_separator = _FORMATTER.rip_relative_addresses = True
+_FORMATTER = new_formatter()
 _FORMATTER.branch_leading_zeros = _FORMATTER.show_branch_size = False
 
 

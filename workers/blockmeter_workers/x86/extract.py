@@ -5,17 +5,16 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from iced_x86 import Decoder, Formatter, FormatterSyntax, MemorySizeOptions
+from iced_x86 import Decoder, MemorySizeOptions
 from msgspec import Struct
 
 from blockmeter_workers.x86.extract_elf import read_images
 from blockmeter_workers.x86.extract_flow import Cutter
+from blockmeter_workers.x86.formatter import new_formatter
 
-_CONSTANT = re.compile(r"[-+]?0x[0-9A-F]+")
-_formatter = Formatter(FormatterSyntax.INTEL)
-_formatter.hex_prefix, _formatter.hex_suffix = "0x", ""
+_CONSTANT = re.compile(r"[-+]?0x[0-9a-f]+")
+_formatter = new_formatter()
 _formatter.small_hex_numbers_in_decimal = False
-_formatter.rip_relative_addresses = True
 _formatter.memory_size_options = MemorySizeOptions.ALWAYS
 
 

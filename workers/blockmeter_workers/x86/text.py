@@ -3,9 +3,10 @@
 from functools import cache
 
 import capstone  # type: ignore[import-untyped,unused-ignore]
-from iced_x86 import Decoder, EncodingKind, Formatter, FormatterSyntax, Instruction, MemorySizeOptions, Mnemonic
+from iced_x86 import Decoder, EncodingKind, Formatter, Instruction, MemorySizeOptions, Mnemonic
 
 from blockmeter_schemas.formats.exporting import Syntax
+from blockmeter_workers.x86.formatter import new_formatter
 
 # capstone takes these for other instructions, or prints them in a way that LLVM does not read.
 _MISPRINTED = {Mnemonic.CLUI, Mnemonic.STUI, Mnemonic.FBLD, Mnemonic.FBSTP}
@@ -40,10 +41,7 @@ def _capstone(syntax: Syntax) -> capstone.Cs:
 
 @cache
 def _iced(syntax: Syntax) -> Formatter:
-    formatter = Formatter(FormatterSyntax.GAS if syntax == "att" else FormatterSyntax.INTEL)
-    formatter.hex_prefix, formatter.hex_suffix, formatter.uppercase_hex = "0x", "", False
-    formatter.space_after_operand_separator = True
-    formatter.rip_relative_addresses = True
+    formatter = new_formatter(intel=syntax == "intel")
     if syntax == "intel":
         formatter.memory_size_options = MemorySizeOptions.ALWAYS
         formatter.space_between_memory_add_operators = True
