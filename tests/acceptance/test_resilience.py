@@ -13,9 +13,13 @@ import psutil
 import pytest
 from redis import Redis
 
+from benchmarks.backlog import write_finished_job
 from benchmarks.faults import is_sound, run_faults
 from benchmarks.served import BLOCKMETER, SURE_BLOCKS, Served, audit, finished, free_port, redis_server, until
+from blockmeter_schemas.rows import Result
+from blockmeter_service.api.compare import MAX_ROWS
 from blockmeter_service.stack import Endpoint, find_local_service
+from blockmeter_service.store.chunking import MOST_ROWS
 
 pytestmark = pytest.mark.usefixtures("x86_64")
 ONE_CORE = "--cores", str(min(os.sched_getaffinity(0)))
@@ -92,6 +96,18 @@ DEADLY_ROWS = """
         return real(sandbox, rows, *rest)
     search.annotate = annotate
 """
+SLOW_ROWS = """
+    from blockmeter_workers.annotation import search
+    real = search.annotate
+    def annotate(sandbox, rows, *rest):
+        blocks = [row.hex for row in rows]
+        while "9090" in blocks or ("6690" in blocks and len(rows) > 2):
+            real(sandbox, rows, rest[0])
+        return real(sandbox, rows, *rest)
+    search.annotate = annotate
+    from blockmeter_workers.queue import worker
+    worker.OVERRUN_SECONDS = 0.1
+"""
 BAD_CLOCK = """
     from blockmeter_workers.timing.meter import Meter
     Meter.self_test = lambda self: "add took 3 cycles."
@@ -103,6 +119,35 @@ def test_a_row_that_stops_its_worker_fails_alone(tmp_path):
         results = service.results(service.submit(["90", "6690", "90", "90", "9090", "90"], 6, annotate_only=True))
     assert [result.error and result.error.code for result in results] == [None, "crashed", None, None, "crashed", None]
     assert results[1].columns == {"name": "row-1"}
+
+
+def test_an_endless_batch_is_cut_up_and_a_cancel_ends_it(tmp_path):
+    with sabotaged(tmp_path, SLOW_ROWS) as service:
+        endless = service.submit(["9090"], 2)
+        until(lambda: [worker for worker in service.workers() if worker["job"] == endless])
+        service.http.post(f"/v1/jobs/{endless}/cancel")
+        blocks = ["90"] * 40 + ["6690"]
+        report = audit(service.results(service.submit(blocks, 100, annotate_only=True), seconds=30), blocks, 100)
+    assert (report["each_row_once_in_order"], report["failed_otherwise"]) == (True, 0)
+
+
+def test_a_worker_that_cannot_start_ends_with_one_sentence(tmp_path):
+    service = sabotaged(tmp_path, "    import os; os._exit(1)")
+    with redis_server(tmp_path, "--unixsocket", "redis.sock"):
+        until((tmp_path / "redis.sock").exists)
+        command = [*BLOCKMETER, "worker", "--redis", "unix:///proc/self/cwd/redis.sock", *ONE_CORE]
+        done = subprocess.run(command, env=service.environment, cwd=tmp_path, capture_output=True, timeout=60)
+    [sentence] = [line for line in done.stderr.decode().splitlines() if not line.startswith("{")]
+    assert (done.returncode, f"worker {ONE_CORE[1]} process could not start" in sentence) == (1, True)
+
+
+def test_a_comparison_of_too_many_rows_is_refused(tmp_path):
+    service = Served(tmp_path, "--cores", "none")
+    service.data_dir.mkdir()
+    job = write_finished_job(service.data_dir, [Result(1, "90", "ok")] * MOST_ROWS, MAX_ROWS + MOST_ROWS)
+    with service:
+        answer = service.http.get(f"/v1/jobs/{job}/compare/{job}")
+    assert (answer.status_code, "1,000,000 rows" in answer.json()["detail"]) == (413, True)
 
 
 def test_a_worker_that_fails_its_self_test_annotates_but_times_nothing(tmp_path):

@@ -11,6 +11,21 @@ from blockmeter_workers.sandbox.process import Sandbox
 from blockmeter_workers.timing.meter import Meter
 
 
+class AbandonedError(Exception):
+    """The turn was given up in the middle of a batch."""
+
+
+class _WatchedSandbox(Sandbox):
+    """The engine stops only between batches, and a batch of slow blocks can take minutes."""
+
+    give_up: Callable[[], bool] | None = None
+
+    def _position(self) -> int:  # asked after each run, and ten times a second during one
+        if self.give_up and self.give_up():
+            raise AbandonedError
+        return super()._position()
+
+
 class Bench:
     """Use on the main thread only: the sandbox dies with the thread that started it."""
 
@@ -19,7 +34,7 @@ class Bench:
         self.problem: str | None = None
         self._job: str | None = None
         try:
-            self._sandbox = Sandbox(shared_memory)
+            self._sandbox = _WatchedSandbox(shared_memory)
             self.meter = Meter(self._sandbox)
             self.problem = self.meter.self_test()
         except MachineError as error:
@@ -33,8 +48,11 @@ class Bench:
         """Gigahertz and noise."""
         return (float(self.meter.ghz), float(self.meter.noise)) if self.meter else (None, None)
 
-    def run(self, lease: Lease, rows: list[Any], proceed: Callable[[], bool]) -> list[Result]:
+    def run(
+        self, lease: Lease, rows: list[Any], proceed: Callable[[], bool], give_up: Callable[[], bool]
+    ) -> list[Result]:
         assert self.meter is not None
+        self._sandbox.give_up = give_up
         if lease.piece.job != self._job:  # code that took over the child must never see another job
             try:
                 self._sandbox.restart()
@@ -46,7 +64,8 @@ class Bench:
         return self.meter.measure(rows, lease.options, proceed)
 
     def distrust(self) -> None:
-        """The next piece gets a new sandbox."""
+        """Ends whatever still runs. The next piece gets a new sandbox."""
+        self.close()
         self._job = None
 
     def close(self) -> None:

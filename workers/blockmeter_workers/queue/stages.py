@@ -12,6 +12,7 @@ from blockmeter_workers.queue.pieces import Finished, Piece, pack, unpack_result
 SPLIT_AFTER_DEATHS = 2
 CRASHED_AFTER_DEATHS = 6
 SPLIT_WAYS = 8
+OVERRUN_WAYS = 16  # each overrun wastes its turn, so slow rows are reached in few steps
 SLOW_PIECE_RATIO = 3  # a rest this many times what one turn got through is halved, so that others can help
 
 
@@ -30,6 +31,11 @@ def after_turn(lease: Lease, rows: Sequence[Row | Result], results: list[Result]
     else:
         parcel = _finished(piece, results)
     return [parcel, *_cut(piece, rows, done, 2 if len(rows) - done > SLOW_PIECE_RATIO * done else 1)]
+
+
+def after_overrun(lease: Lease, rows: Sequence[Row | Result]) -> list[Parcel]:
+    """The same rows, in pieces that are quicker to get through."""
+    return _cut(lease.piece, rows, 0, OVERRUN_WAYS)
 
 
 def after_deaths(lease: Lease) -> list[Parcel] | None:

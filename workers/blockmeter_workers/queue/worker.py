@@ -13,19 +13,20 @@ from redis.exceptions import RedisError
 
 from blockmeter_schemas.errors import MachineError
 from blockmeter_workers.cpu import cpu_identity
-from blockmeter_workers.queue.bench import Bench
+from blockmeter_workers.queue.bench import AbandonedError, Bench
 from blockmeter_workers.queue.budgets import measure_budgets
 from blockmeter_workers.queue.ledger import LEASE_SECONDS, Lease, WorkerLedger
 from blockmeter_workers.queue.logs import log
 from blockmeter_workers.queue.pieces import Piece, Stage
 from blockmeter_workers.queue.roster import Report, Roster, kind_of
-from blockmeter_workers.queue.stages import SPLIT_AFTER_DEATHS, after_deaths, after_turn, contents
+from blockmeter_workers.queue.stages import SPLIT_AFTER_DEATHS, after_deaths, after_overrun, after_turn, contents
 from blockmeter_workers.queue.telemetry import Rate, find_thermometer, read_celsius
 
 TURN_SECONDS = 1.0  # bounds how long a small job waits behind a large one
+OVERRUN_SECONDS = 2.0  # a turn that slow blocks have dragged out this far is given up, unless it is of one pair
 HEARTBEAT_SECONDS = 1.0
 BUDGET_CHECK_SECONDS = 2.0
-STUCK_SECONDS = 300  # far above any batch of blocks, each of which has its own deadline
+STUCK_SECONDS = 300  # without a look at the sandbox, where each block has its own deadline
 RETEST_SECONDS = 120  # what failed the self-test may have passed
 
 
@@ -107,11 +108,18 @@ class Worker:
         self._piece = piece
 
         def proceed() -> bool:
+            return time.monotonic() - started < TURN_SECONDS and not self._stopping
+
+        def give_up() -> bool:
             self._progress_at = time.monotonic()
-            return self._progress_at - started < TURN_SECONDS and not self._stopping and self._unwanted is not piece
+            return self._unwanted is piece or (piece.size > 2 and self._progress_at - started > OVERRUN_SECONDS)
 
         rows = contents(lease)
-        successors = after_turn(lease, rows, self._bench.run(lease, rows, proceed))
+        try:
+            successors = after_turn(lease, rows, self._bench.run(lease, rows, proceed, give_up))
+        except AbandonedError:
+            self._bench.distrust()
+            successors = after_overrun(lease, rows)
         following = self._ledger.commit(piece, successors)
         self._rate.add(sum(successor.size for successor, _ in successors if successor.stage == "finished"))
         self._take_stock()
