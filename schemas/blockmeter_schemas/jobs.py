@@ -49,6 +49,11 @@ class JobOptions(Record):
         except InputError as error:
             raise ValueError(error) from None
 
+    @field_validator("precision", mode="before")
+    @classmethod
+    def _read_percentage(cls, value: object) -> object:
+        return float(value[:-1]) / 100 if isinstance(value, str) and value.endswith("%") else value
+
     def run_options(self) -> RunOptions:
         return msgspec.convert(self.model_dump(), RunOptions)
 

@@ -3,12 +3,14 @@ import json
 import socket
 
 import httpx
+import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.served import SURE_BLOCKS, finished, numbered_csv, until
 
 CSV = b"name,hex\nadd,4801d8\nsyscall,0f05\n\nwords,xyz\nload,3B31\n"
+JSON = {"content-type": "application/json"}
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +65,9 @@ def test_a_retry_runs_the_failed_rows_and_jobs_join(http, job):
     ("request_parts", "name"),
     [
         ({"json": {"blocks": ["90", {"name": "a", "hex": "90"}, "90", "90"]}}, None),
-        ({"content": gzip.compress(CSV)}, None),
+        ({"content": iter([b"{", b'"blocks": ["90", "90", "90", "90"]}']), "headers": JSON}, None),
+        ({"content": gzip.compress(b'["90", "90", "90", "90"]'), "headers": JSON}, None),
+        ({"content": gzip.compress(CSV), "params": {"precision": "5%"}}, None),
         ({"files": {"file": ("größe.csv", CSV)}}, "größe.csv"),
         ({"content": numbered_csv(["90"], 1004), "params": {"skip": "1k"}}, None),
     ],
@@ -79,6 +83,8 @@ def test_kinds_of_body(http, request_parts, name):
         ({"content": b""}, 422, "no blocks"),
         ({"content": CSV, "params": {"mdoe": "loop"}}, 422, "`mdoe`: there is no such option"),
         ({"content": CSV, "params": {"precision": "nan"}}, 422, "`precision`"),
+        ({"content": CSV, "params": {"precision": "x%"}}, 422, "`precision`"),
+        *(({"content": body, "headers": JSON}, 422, "not JSON") for body in (b"{", b"{'blocks': ['90']}", b"null")),
         ({"content": b"90" * (1 << 20)}, 413, "1 MiB"),
         ({"files": {"a": ("a.csv", CSV), "b": ("b.csv", CSV)}}, 422, "one part"),
         ({"content": b"--x\r\n\r\n90\n", "headers": {"content-type": "multipart/form-data; boundary=x"}}, 422, "short"),
@@ -122,6 +128,14 @@ def test_a_small_job_overtakes_and_a_cancelled_one_keeps_its_results(http):
     assert len(partial.text.splitlines()) == finished(cancelled) > 0
     assert ".partial.jsonl" in partial.headers["Content-Disposition"]
     assert [http.delete(large).status_code, http.get(large).status_code] == [204, 404]
+
+
+def test_a_comparison_leaves_nothing_in_the_api(http, job):
+    assert http.get(f"{job}/compare/{job[-12:]}").json()["matched"] == 2
+    parts = psutil.Process(http.get("/v1/workers").json()[0]["pid"]).parent().children()
+    (api,) = [part for part in parts if "blockmeter_service.api" in part.cmdline()]
+    assert api.children() == []
+    assert not [region.path for region in api.memory_maps() if "scipy" in region.path]
 
 
 def test_a_job_with_no_fitting_worker_says_so(http):

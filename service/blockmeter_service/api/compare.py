@@ -7,11 +7,12 @@ from fastapi import APIRouter, Query
 
 from blockmeter_schemas.comparison import DEFAULT_WORST, MAX_WORST, Comparison
 from blockmeter_schemas.errors import LimitError
-from blockmeter_service.api.context import Service, ServiceDep
+from blockmeter_service.api.comparer import Side, compare_apart
+from blockmeter_service.api.context import ServiceDep
 from blockmeter_service.errors import ConflictError
-from blockmeter_service.store.reading import JobReader
+from blockmeter_service.store.records import StoredJob
 
-MAX_ROWS = 1_000_000  # of each job, since a comparison is held in the service's memory
+MAX_ROWS = 1_000_000  # of each job, since a comparison is held in memory
 
 router = APIRouter(prefix="/v1", tags=["comparisons"])
 _one_at_a_time = CapacityLimiter(1)
@@ -35,30 +36,19 @@ async def compare_jobs(
     partial: Annotated[bool, Query(description="Allow jobs that have rows without results")] = False,
 ) -> Comparison:
     """Scores the other job (B) against this one (A), as `compare --json` does."""
-    readers = [await to_thread.run_sync(_comparable, service, name, partial) for name in (job_id, other)]
-
-    def work() -> Comparison:
-        from blockmeter_service.comparison.reading import Choice, read_results  # slow to import
-        from blockmeter_service.comparison.report import compare
-
-        samples = []
-        choices = Choice("a", column_a, per_a, key), Choice("b", column_b, per_b, key)
-        for reader, choice in zip(readers, choices, strict=True):
-            samples.append(read_results(reader.job.id, reader.all_lines(), choice))
-            samples[-1].add_unfinished(reader.job.total - reader.job.finished)
-        return compare(*samples, worst=worst, plot=plot)
-
-    return await to_thread.run_sync(work, limiter=_one_at_a_time)
+    a, b = (_comparable(service.store.get(name), partial) for name in (job_id, other))
+    sides = [Side(a, column_a, per_a), Side(b, column_b, per_b)]
+    return await to_thread.run_sync(
+        compare_apart, service.store.folder, sides, key, worst, plot, limiter=_one_at_a_time
+    )
 
 
-def _comparable(service: Service, job_id: str, partial: bool) -> JobReader:
-    reader = service.reader(job_id)
-    job = reader.job
+def _comparable(job: StoredJob, partial: bool) -> StoredJob:
     if job.finished < job.total and not partial:
         raise ConflictError(
-            f"Job {job_id} is {job.state}, with results for {job.finished:,} of {job.total:,} rows; "
+            f"Job {job.id} is {job.state}, with results for {job.finished:,} of {job.total:,} rows; "
             "to compare only those, use partial=true."
         )
     if job.finished > MAX_ROWS:
         raise LimitError(f"The service compares jobs of up to {MAX_ROWS:,} rows; `blockmeter compare` takes more.")
-    return reader
+    return job

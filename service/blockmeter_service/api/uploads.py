@@ -10,9 +10,12 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 
 from blockmeter_schemas.errors import InputError, LimitError
+from blockmeter_schemas.formats.documents import starts_as_json
 from blockmeter_service.settings import Settings
 
 SILENCE_SECONDS = 600  # a pipe into the client may be slow, but a dead sender must not hold its thread for ever
+_HEAD_BYTES = 1024
+_GZIP = b"\x1f\x8b"
 
 
 class Upload(io.RawIOBase):
@@ -29,6 +32,8 @@ class Upload(io.RawIOBase):
         self._body = request.stream()
         is_form = media_type.lower() == b"multipart/form-data"
         self._pieces = self._form_file(parameters.get(b"boundary", b"")) if is_form else self._raw()
+        if is_json:
+            self._pieces = _json_only(self._pieces)
         self._piece = memoryview(b"")
 
     def readable(self) -> bool:
@@ -78,6 +83,18 @@ class Upload(io.RawIOBase):
             raise InputError(f"The multipart body is malformed: {error}.") from None
         if not form.ended:
             raise InputError("The multipart body is cut short.")
+
+
+def _json_only(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """Read as a table, a program's faulty JSON would become a job of failed rows."""
+    head = bytearray()
+    while len(head) < _HEAD_BYTES and (piece := next(pieces, b"")):
+        head += piece
+    text = head.decode("utf-8-sig", "replace")
+    if text.strip() and not head.startswith(_GZIP) and not starts_as_json(text):
+        raise InputError('The body is sent as application/json, but is not JSON like {"blocks": ["3b31"]}.')
+    yield bytes(head)
+    yield from pieces
 
 
 class _Form:
