@@ -4,7 +4,7 @@ python -m benchmarks.backlog [--rows 10000000] [BLOCKS.csv ...]
 
 First, with real workers: the time for one block on an idle service, then peak memory and the time for ten blocks behind
 the huge job. Then, idle: polls and pages of a finished huge job against a job of 100 rows. Measuring that many rows
-would take hours, so the finished job is written straight into the data folder, from 2,000 real results repeated.
+would take hours, so the finished job is written straight into the data folder, from one chunk's results repeated.
 """
 
 import argparse
@@ -88,10 +88,11 @@ def read_times(service: Served, job_id: str, rows: int, times: int) -> dict[str,
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="*", type=Path, default=[EXAMPLES])
-    parser.add_argument("--rows", type=int, default=10_000_000, help="a multiple of 2,000")
+    parser.add_argument("--rows", type=int, default=10_000_000, help=f"rounded up to a multiple of {MOST_ROWS:,}")
     parser.add_argument("--requests", type=int, default=500)
     options = parser.parse_args()
     blocks = blocks_in(options.files)
+    options.rows += -options.rows % MOST_ROWS
     with tempfile.TemporaryDirectory() as folder, Served(Path(folder)) as service:
         small, sample = service.submit(blocks, 100), service.results(service.submit(blocks, MOST_ROWS))
         report = under_load(service, blocks, options.rows)

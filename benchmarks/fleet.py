@@ -3,7 +3,7 @@
 python -m benchmarks.fleet [--workers 1000] [--rows 30000000] [BLOCKS.csv ...]
 
 Simulated workers take wake-ups, claim, hold a piece for as long as real ones just did, send heartbeats, and commit real
-results of 2,000 blocks, repeated. Redis and the dispatcher each use one thread, so the busier sets the ceiling.
+results of one chunk, repeated. Redis and the dispatcher each use one thread, so the busier sets the ceiling.
 `cores_kept_busy` is what the simulation itself reached; it shares the machine with both.
 """
 

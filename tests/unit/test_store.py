@@ -110,7 +110,7 @@ def test_chunks_are_even_and_bounded():
     for rows in ([Row(1, "90")] * 20_001, [Row(1, "90" * 16_384)] * 101):
         chunks = list(chunks_of(rows))
         assert [row for _, data in chunks for row in unpack_rows(data)] == rows
-        assert all(size % 2 == 0 and size <= 1000 and size * len(rows[0].hex) < 330_000 for size, _ in chunks[:-1])
+        assert all(size % 2 == 0 and size <= 512 and size * len(rows[0].hex) < 600_000 for size, _ in chunks[:-1])
 
 
 def test_a_refused_upload_leaves_nothing(store, tmp_path):
