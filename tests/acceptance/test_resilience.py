@@ -265,6 +265,25 @@ def test_a_private_stack_leaves_no_process_and_no_folder(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+INTERRUPTED_FORK = """
+import os, signal, time
+from pathlib import Path
+from blockmeter_service.stack.supervisor import Part, Supervisor
+signal.signal(signal.SIGINT, signal.default_int_handler)
+os.register_at_fork(after_in_child=lambda: os.kill(os.getpid(), signal.SIGINT))
+part = Part("sleeper", ["sleep", "60"], dict(os.environ))
+supervisor = Supervisor([part], Path.cwd(), print)
+while not part.process:
+    time.sleep(0.01)
+supervisor.stop(graceful=False)
+"""
+
+
+def test_ctrl_c_in_the_midst_of_a_fork_prints_nothing():
+    done = subprocess.run([sys.executable, "-c", INTERRUPTED_FORK], capture_output=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
 def test_a_private_stack_that_cannot_start_says_why():
     command = [sys.executable, "-c", PRIVATE.format("none")]
     done = subprocess.run(

@@ -56,6 +56,7 @@ class Supervisor:
         self._thread.join()
 
     def _run(self) -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})  # a child still gets Ctrl-C just after its fork
         try:
             while not self._stopping.is_set():
                 for part in self._parts:
@@ -96,6 +97,9 @@ class Supervisor:
             prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
             if os.getppid() != parent:
                 os._exit(1)
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # drops one that is pending
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
             if part.cpus:
                 os.sched_setaffinity(0, part.cpus)
 
