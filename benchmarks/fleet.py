@@ -26,7 +26,7 @@ from blockmeter_workers.queue.connection import connect
 from blockmeter_workers.queue.ledger import Lease, WorkerLedger, queue_name
 from blockmeter_workers.queue.pieces import Finished, Piece, Stage, pack
 from blockmeter_workers.queue.roster import Report, Roster, kind_of
-from blockmeter_workers.queue.worker import HEARTBEAT_SECONDS
+from blockmeter_workers.queue.worker import HEARTBEAT_SECONDS, TURN_SECONDS
 
 STAGES: tuple[Stage, ...] = ("benchmark", "annotate")
 WAKE_UP = b"x" * 900  # about the size of Celery's message
@@ -72,9 +72,17 @@ class Simulation:
         worker = heapq.heappop(self._due)[1]
         piece = self._held.pop(worker)
         stage: Stage = "benchmark" if piece.stage == "annotate" else "finished"
-        successor = piece.part(stage, 0, piece.size), self._payload(stage, piece.size)
-        self._rest(worker, self._ledgers[worker].commit(piece, [successor]))
+        done = self._rows_in_turn(piece)
+        successors = [(piece.part(stage, 0, done), self._payload(stage, done))]
+        if rest := piece.size - done:
+            successors.append((piece.part(piece.stage, done, rest), self._payload("benchmark", rest)))
+        self._rest(worker, self._ledgers[worker].commit(piece, successors))
         return True
+
+    def _rows_in_turn(self, piece: Piece) -> int:
+        """A real worker hands back what it has not reached when its turn ends."""
+        seconds = piece.size * self._seconds[piece.stage]
+        return piece.size if seconds <= TURN_SECONDS else max(1, int(piece.size * TURN_SECONDS / seconds))
 
     def _claim(self, now: float) -> bool:
         stage = next((s for s in STAGES if self._idle and self._redis.rpop(queue_name(s, self._kind))), None)
@@ -84,7 +92,7 @@ class Simulation:
         claimed = self._ledgers[worker].claim(stage)
         if isinstance(claimed, Lease):
             self._held[worker] = claimed.piece
-            heapq.heappush(self._due, (now + claimed.piece.size * self._seconds[stage], worker))
+            heapq.heappush(self._due, (now + self._rows_in_turn(claimed.piece) * self._seconds[stage], worker))
         else:
             self._rest(worker, claimed)
         return True
