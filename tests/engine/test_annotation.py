@@ -82,6 +82,7 @@ def test_rip_relative_targets_stay_put_and_distinct(annotated):
 def test_a_block_that_walks_over_pages_shares_them(annotated):
     result = annotated("mov ecx, [rsi]; add rsi, 0x2000")
     assert (result.status, result.shared_pages) == ("ok", True)
+    assert len(pages(annotated(assemble("push rax") * 16384))) >= 64
 
 
 @pytest.mark.parametrize(

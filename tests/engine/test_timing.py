@@ -51,6 +51,11 @@ def test_an_atomic_never_straddles_two_cache_lines(measured):
     assert drifting.cycles < 100
 
 
+def test_the_longest_block_is_timed_though_its_adaptation_is_longer(measured):
+    result = measured(assemble("movzx esi, byte [rsi]").ljust(16384, b"\x90"))
+    assert (result.status, len(result.ran_hex) // 2) == ("adapted", 16388)
+
+
 def test_the_cost_of_the_harness_cancels(measured):
     assert 0.05 <= measured("nop").cycles <= 0.6
 

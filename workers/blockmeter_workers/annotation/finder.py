@@ -76,7 +76,7 @@ def find_state(block: Block, goal: Goal, state: State, budget: int = _TRIALS) ->
         return best
     # Separate pages are truer, so they win while they give a body of a fair length.
     if best.copies < max(goal.least, goal.ample // 3) and best.fault and best.fault.code == "too_many_pages":
-        likely = 2 * _SEPARATE_PAGES * goal.least // max(1, best.copies - 1)
+        likely = 2 * _SEPARATE_PAGES * goal.least // (best.copies - 1) if best.copies > 1 else MAX_PAGES
         sharing = best.state._replace(page_limit=min(MAX_PAGES, max(_TLB_PAGES, likely)), frames=_SHARED_FRAMES)
         enough = goal._replace(ample=goal.least)
         shared = yield from _climb(block, enough, sharing, min(budget, _TRIALS_WHEN_ADAPTED))

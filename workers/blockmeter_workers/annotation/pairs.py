@@ -5,9 +5,8 @@ from blockmeter_schemas.rows import Annotation, Result
 from blockmeter_workers.annotation.finder import find_state, first_state
 from blockmeter_workers.annotation.goal import goal_for
 from blockmeter_workers.annotation.init import init_of
-from blockmeter_workers.annotation.record import annotation_of, state_of
+from blockmeter_workers.annotation.record import annotation_of, block_of, state_of
 from blockmeter_workers.annotation.trial import Search
-from blockmeter_workers.x86.block import decode_hex
 
 
 def same_state(one: Annotation, other: Annotation) -> bool:
@@ -35,7 +34,7 @@ def share_state(pair: tuple[Result, Result], options: RunOptions) -> Search[None
         for fill in fills:
             shared = []
             for result, annotation in zip(pair, own, strict=True):
-                block = decode_hex(result.ran_hex or result.hex)
+                block = block_of(result)
                 goal = goal_for(block, options, init_of(result.columns))
                 registers = {name: chosen[name] for name in annotation.registers}
                 state = first_state(block, goal)._replace(registers=registers, fill=fill)

@@ -1,11 +1,11 @@
-"""Between a state and the annotation that records it."""
+"""Between a block in a state and the result that records it."""
 
 import re
 
-from blockmeter_schemas.rows import PAGE_SIZE, Annotation, Memory
+from blockmeter_schemas.rows import PAGE_SIZE, Annotation, Memory, Result
 from blockmeter_workers.sandbox import layout
 from blockmeter_workers.sandbox.program import Fill, State
-from blockmeter_workers.x86.block import BlockError
+from blockmeter_workers.x86.block import Block, BlockError, decode
 from blockmeter_workers.x86.facts import GPR_NAMES
 
 _BITS = dict.fromkeys((*GPR_NAMES, "EFLAGS"), 64) | {"DF": 1, "FS": 47, "GS": 47, "MXCSR": 16, "FPCW": 16}
@@ -18,6 +18,11 @@ for _kind, _count, _width in (
     ("ST", 8, 80),
 ):
     _BITS |= {f"{_kind}{number}": _width for number in range(_count)}
+
+
+def block_of(result: Result) -> Block:
+    """The block that runs for an annotated row. An adaptation may have taken it past the limit on input."""
+    return decode(bytes.fromhex(result.ran_hex or result.hex))
 
 
 def annotation_of(state: State, pages: list[int], copies: int, loop_register: str | None) -> Annotation:

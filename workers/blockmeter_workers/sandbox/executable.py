@@ -11,6 +11,7 @@ from blockmeter_workers.sandbox.seccomp import filter_program
 from blockmeter_workers.x86.assembler import link
 
 _STACK_SIZE = 64 << 10  # a signal frame takes 11 KiB where there is AMX
+_ADDRESS_SPACE = 16 << 20  # which also bounds the page tables that code that got loose could make
 _SIGNAL_FLAGS = 0x4 | 0x0400_0000 | 0x0800_0000 | 0x4000_0000  # SA_SIGINFO, SA_RESTORER, SA_ONSTACK, SA_NODEFER
 _PT_LOAD, _PT_GNU_STACK = 1, 0x6474_E551
 _READ_EXECUTE, _READ_WRITE = 5, 6
@@ -51,13 +52,21 @@ def _elf_headers(entry: int, scratch_size: int) -> bytes:
 def executable(events: tuple[bytes, ...]) -> bytes:
     """The child's program. `events` are the perf_event_attr records of the counters that it opens."""
     rules = filter_program()
-    sizes = {"clean_vectors": 576, "zeros": 16, "signal_stack": 24, "signal_action": 32, "filter_header": 16}
+    sizes = {
+        "clean_vectors": 576,
+        "zeros": 16,
+        "space_limit": 16,
+        "signal_stack": 24,
+        "signal_action": 32,
+        "filter_header": 16,
+    }
     sizes |= {f"event_{number}": len(event) for number, event in enumerate(events)} | {"filter": len(rules)}
     symbols = _place(sizes, HARNESS + 512) | _scratch(len(events))
     code, symbols = link(harness_source(len(events), "xsave" in cpu_flags()), ROUND_DONE, symbols)
     contents = {
         HARNESS: _elf_headers(symbols["start"], symbols["scratch_end"] - SCRATCH),
         symbols["clean_vectors"]: struct.pack("<H22xI", 0x37F, 0x1F80),  # the default x87 and SSE control words
+        symbols["space_limit"]: struct.pack("<2Q", _ADDRESS_SPACE, _ADDRESS_SPACE),
         symbols["signal_stack"]: struct.pack("<3Q", symbols["signal_stack_base"], 0, _STACK_SIZE),
         symbols["signal_action"]: struct.pack("<4Q", symbols["on_signal"], _SIGNAL_FLAGS, symbols["resume"], 0),
         symbols["filter_header"]: struct.pack("<2Q", len(rules) // 8, symbols["filter"]),

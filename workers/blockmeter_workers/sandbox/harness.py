@@ -60,6 +60,7 @@ def _lock_down(counters: int) -> str:
         {"; ".join(opening)}
         {"; ".join(_checked("mmap", page, PAGE_SIZE, 0, _ANCHOR_FLAGS, -1, 0) for page in layout.ANCHORS)}
         {"; ".join(_checked("setrlimit", limit, "&zeros") for limit in _CLOSED_LIMITS)}
+        {_checked("setrlimit", resource.RLIMIT_AS, "&space_limit")}
         {_checked("sigaltstack", "&signal_stack", 0)}
         {_checked("rt_sigprocmask", signal.SIG_SETMASK.value, "&zeros", 0, 8)}
         {"; ".join(_checked("rt_sigaction", number.value, "&signal_action", 0, 8) for number in _FAULTS)}

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from blockmeter_schemas.options import RunOptions
 from blockmeter_schemas.rows import ClockKind, Failure, Ratio, Result, Row
 from blockmeter_workers.annotation.pairs import same_state
+from blockmeter_workers.annotation.record import block_of
 from blockmeter_workers.annotation.search import annotate, batch_end
 from blockmeter_workers.cpu import cpu_identity, issue_width
 from blockmeter_workers.sandbox.process import Sandbox
@@ -21,7 +22,6 @@ from blockmeter_workers.timing.sampler import SAMPLE_CYCLES, Sampler
 from blockmeter_workers.timing.statistics import Estimates
 from blockmeter_workers.timing.visits import SAMPLES_WITH_WARM_UP
 from blockmeter_workers.x86.assembler import assemble
-from blockmeter_workers.x86.block import decode_hex
 
 # Chains whose latency is so many additions and so many multiplications.
 _KNOWN_ANSWERS = (("add rax, rbx", 1, 0), ("imul rax, rax", 0, 1), ("imul rax, rax; add rax, rbx", 1, 1))
@@ -118,7 +118,7 @@ class Meter:
         self._time(list(runnable.values()), replace(options, paired=False))
 
     def _break_down(self, batch: Sequence[Result], options: RunOptions) -> None:
-        wholes = [(decode_hex(result.ran_hex or result.hex), result) for result in batch if result.status != "failed"]
+        wholes = [(block_of(result), result) for result in batch if result.status != "failed"]
         rows = [row for block, result in wholes for row in prefix_rows(block, result)]
         prefixes = iter(self.measure(annotate(self._sandbox, rows, options), options))
         for block, result in wholes:

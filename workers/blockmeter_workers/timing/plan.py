@@ -5,9 +5,9 @@ from typing import NamedTuple
 from blockmeter_schemas.options import RunOptions
 from blockmeter_schemas.rows import Annotation, Result
 from blockmeter_workers.annotation.goal import counted_loop, goal_for, short_body
-from blockmeter_workers.annotation.record import state_of
+from blockmeter_workers.annotation.record import block_of, state_of
 from blockmeter_workers.sandbox.program import Body, Program, build
-from blockmeter_workers.x86.block import Block, decode_hex
+from blockmeter_workers.x86.block import Block
 from blockmeter_workers.x86.facts import X87
 
 
@@ -28,7 +28,7 @@ def _own_loop(annotation: Annotation, turns: int) -> Body:
 def plan_for(result: Result, options: RunOptions, samples: int, sample_ticks: int) -> Plan:
     annotation = result.annotation
     assert annotation
-    block = decode_hex(result.ran_hex or result.hex)
+    block = block_of(result)
     # A state holds for any fewer copies than it was found for.
     long = annotation.copies if annotation.loop_exit else min(annotation.copies, goal_for(block, options).most)
     counts = short_body(long), long

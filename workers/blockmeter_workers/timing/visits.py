@@ -18,7 +18,7 @@ SAMPLES_WITH_WARM_UP = layout.WARM_UP_SAMPLES + SAMPLES_PER_VISIT
 
 _CLOCK_TOLERANCE = 0.06  # a chain that is further from its neighbours was interrupted, or met a change of clock speed
 _NEIGHBOURS = 9  # visits over which the clock speed is taken as steady
-_STRAY_MISSES = 4
+_STRAY_MISSES = 16  # reading the counters enters the kernel, which evicts a few lines
 
 
 class Visits(NamedTuple):
