@@ -15,17 +15,6 @@ class AbandonedError(Exception):
     """The turn was given up in the middle of a batch."""
 
 
-class _WatchedSandbox(Sandbox):
-    """The engine stops only between batches, and a batch of slow blocks can take minutes."""
-
-    give_up: Callable[[], bool] | None = None
-
-    def _position(self) -> int:  # asked after each run, and ten times a second during one
-        if self.give_up and self.give_up():
-            raise AbandonedError
-        return super()._position()
-
-
 class Bench:
     """Use on the main thread only: the sandbox dies with the thread that started it."""
 
@@ -34,7 +23,7 @@ class Bench:
         self.problem: str | None = None
         self._job: str | None = None
         try:
-            self._sandbox = _WatchedSandbox(shared_memory)
+            self._sandbox = Sandbox(shared_memory)
             self.meter = Meter(self._sandbox)
             self.problem = self.meter.self_test()
         except MachineError as error:
@@ -52,7 +41,12 @@ class Bench:
         self, lease: Lease, rows: list[Any], proceed: Callable[[], bool], give_up: Callable[[], bool]
     ) -> list[Result]:
         assert self.meter is not None
-        self._sandbox.give_up = give_up
+
+        def watch() -> None:  # the engine itself stops only between batches, and one of slow blocks can take minutes
+            if give_up():
+                raise AbandonedError
+
+        self._sandbox.watch = watch
         if lease.piece.job != self._job:  # code that took over the child must never see another job
             try:
                 self._sandbox.restart()

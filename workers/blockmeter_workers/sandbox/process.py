@@ -5,7 +5,7 @@ import os
 import select
 import signal
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from typing import Self
 
@@ -38,6 +38,8 @@ class Sandbox:
     def __init__(self, name: str) -> None:
         require_linux_x86_64()
         self.name = name
+        # Called after each batch and ten times a second during one. It may raise; then close the sandbox.
+        self.watch: Callable[[], None] = lambda: None
         self._events: tuple[bytes, ...] = ()
         self._child: subprocess.Popen[bytes] | None = None
 
@@ -84,6 +86,7 @@ class Sandbox:
                 self._start()
             sent = self._send(programs, done, 8 * words)
             outcome = self._wait()
+            self.watch()
             finished = max(0, min(sent, (self._position() - layout.REPORTS_AT) // (8 * words)))
             written = self._shared[layout.REPORTS_AT : layout.REPORTS_AT + 8 * words * finished]
             reports[done : done + finished] = np.frombuffer(written, np.uint64).reshape(finished, words)
@@ -164,6 +167,7 @@ class Sandbox:
         waiting.register(self._done, select.POLLIN)
         position, since, idle_polls = -1, 0.0, 0
         while not waiting.poll(_POLL_MILLISECONDS):
+            self.watch()
             used = sum(psutil.Process(self.pid).cpu_times()[:2])
             idle_polls += 1
             if self._position() != position:
