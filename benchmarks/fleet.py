@@ -1,6 +1,6 @@
 """How many cores one service can feed. Prints JSON.
 
-python -m benchmarks.fleet [--workers 1000] [--rows 30000000] [BLOCKS.csv ...]
+python -m benchmarks.fleet [--workers 1200] [--rows 30000000] [BLOCKS.csv ...]
 
 Simulated workers take wake-ups, claim, hold a piece for as long as real ones just did, send heartbeats, and commit real
 results of one chunk, repeated. Redis and the dispatcher each use one thread, so the busier sets the ceiling.
@@ -116,7 +116,7 @@ def cpu_seconds(process: psutil.Process) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="*", type=Path, default=[EXAMPLES])
-    parser.add_argument("--workers", type=int, default=1000)
+    parser.add_argument("--workers", type=int, default=1200)
     parser.add_argument("--rows", type=int, default=30_000_000)
     options = parser.parse_args()
     blocks = blocks_in(options.files)

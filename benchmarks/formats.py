@@ -1,6 +1,6 @@
 """Times reading and exporting rows against the standard csv module on the same rows, and prints JSON.
 
-python benchmarks/formats.py [--rows 1000000] [BLOCKS.csv ...]
+python -m benchmarks.formats [--rows 1000000] [BLOCKS.csv ...]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Exports random blocks as snippets, runs them under the real llvm-exegesis, and prints JSON.
 
-python benchmarks/snippets.py RUNNER SOURCE ... [--blocks 200]
+python -m benchmarks.snippets RUNNER SOURCE ... [--blocks 200]
 
 RUNNER is a script that runs the snippet files given to it and prints JSON with `measured` and `failed`.
 Each SOURCE is a file of blocks or an ELF binary; the sample is drawn from all of them together.

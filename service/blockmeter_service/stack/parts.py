@@ -11,9 +11,8 @@ from blockmeter_service.stack.supervisor import Part
 from blockmeter_workers.queue.cores import Placement
 
 _PYTHON = [sys.executable, "-P", "-m"]  # -P: never import from the data folder
-# All of a worker's memory in one heap that it keeps: its mappings never change, and a batch's buffers fault only once.
+# A worker's large objects in one heap that it keeps: its mappings never change, and a batch's buffers fault only once.
 _ONE_HEAP = {
-    "PYTHONMALLOC": "malloc",
     "MALLOC_ARENA_MAX": "1",
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(64 << 20),

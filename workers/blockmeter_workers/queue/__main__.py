@@ -18,6 +18,8 @@ from blockmeter_workers.queue.worker import Worker
 
 FALSE_START_SECONDS = 0.5  # the supervisor then pauses before it tries again
 
+RESERVED_BYTES = 32 << 20  # the cache of instructions, and a chunk
+
 
 def wait_for(redis: Redis) -> None:
     pause = 0.01
@@ -40,6 +42,11 @@ def play_down(record: logging.LogRecord) -> bool:
     return True
 
 
+def reserve_arenas() -> list[bytes]:
+    """Objects that keep Python's small-object arenas mapped, so that a worker's mappings do not change as it works."""
+    return [bytes(400) for _ in range(RESERVED_BYTES // 448)][::1000]
+
+
 def main(name: str, core: int) -> None:
     configure_logs(name)
     logging.getLogger("celery.worker").addFilter(play_down)
@@ -48,8 +55,6 @@ def main(name: str, core: int) -> None:
     redis = connect(url, one_socket=True)
     wait_for(redis)
     worker = Worker(redis, name, core)
-    gc.freeze()
-    gc.set_threshold(50_000)  # a batch keeps thousands of young objects alive, and makes next to no cycles
     try:
         worker.join()
     except RedisError as error:
@@ -57,6 +62,8 @@ def main(name: str, core: int) -> None:
     while not worker.stages:  # it stays only to say what is wrong
         signal.pause()
     joined = time.monotonic()
+    gc.freeze()
+    _reserved = reserve_arenas()
     consume(make_app(url), worker)
     worker.leave("the connection to Redis ended", failed=time.monotonic() - joined < FALSE_START_SECONDS)
 

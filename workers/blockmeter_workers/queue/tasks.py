@@ -1,6 +1,8 @@
 """The two Celery tasks. Each takes one turn at its stage, then passes the wake-up on while there is work."""
 
+import gc
 from contextlib import suppress
+from functools import cache
 
 from celery import Celery
 from kombu.exceptions import KombuError
@@ -12,6 +14,12 @@ from blockmeter_workers.queue.pieces import Stage
 from blockmeter_workers.queue.worker import Worker
 
 
+@cache
+def _settle_collector() -> None:
+    gc.collect()  # Celery's start and its first message leave descriptors in cycles
+    gc.set_threshold(50_000)  # a batch keeps thousands of young objects alive, and makes next to no cycles
+
+
 def consume(app: Celery, worker: Worker) -> None:
     """Returns when the connection to Redis is lost."""
 
@@ -19,6 +27,7 @@ def consume(app: Celery, worker: Worker) -> None:
         if following := worker.take_turn(stage):
             with suppress(KombuError, RedisError):  # the dispatcher makes up for lost wake-ups
                 wake(app, following, worker.kind)
+                _settle_collector()
 
     @app.task(name="blockmeter.annotate")
     def annotate() -> None:
