@@ -39,8 +39,8 @@ def annotating(arguments: argparse.Namespace) -> None:
 
 def two_cores(arguments: argparse.Namespace) -> None:
     blocks = corpus_blocks(arguments.corpus, 100_000)
-    one, two = run(blocks)[0], run(blocks, cores=TWO_CORES)[0]
-    report("two cores", one_core_seconds=one, two_cores_seconds=two, ratio=one / two)
+    rounds = [(round(run(blocks)[0], 1), round(run(blocks, cores=TWO_CORES)[0], 1)) for _ in range(3)]
+    report("two cores", seconds_on_one_and_two=rounds, median_ratio=statistics.median(one / two for one, two in rounds))
 
 
 def latency(arguments: argparse.Namespace) -> None:

@@ -27,10 +27,10 @@ def first_state(block: Block, goal: Goal) -> State:
     fill = FILLS[goal.target][0]
     if block.traits & X87_LOAD:
         fill = within_format(X87_FILL, goal.target) or fill
-    state = State(registers, (), fill, _SEPARATE_PAGES, check_alignment=goal.check_alignment)
+    rip_data = RIP_DATA if block.traits & RIP_RELATIVE else None
     if goal.target:  # llvm-exegesis backs every page with the same memory
-        return state._replace(page_limit=MAX_PAGES, frames=1)
-    return state._replace(rip_data=RIP_DATA) if block.traits & RIP_RELATIVE else state
+        return State(registers, (), fill, MAX_PAGES, 1, None, goal.check_alignment)
+    return State(registers, (), fill, _SEPARATE_PAGES, MAX_PAGES, rip_data, goal.check_alignment)
 
 
 def _key(state: State) -> Hashable:

@@ -1,5 +1,6 @@
 """What a state must achieve for one block under one job's options."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from blockmeter_schemas.options import RunOptions, Target
@@ -31,8 +32,8 @@ class Goal(NamedTuple):
     check_alignment: bool = False
 
 
-def _copies(instructions: int, block: Block) -> int:
-    return -(-instructions // len(block.instructions))
+def _copies(body_instructions: int, block_instructions: int) -> int:
+    return -(-body_instructions // block_instructions)
 
 
 def short_body(copies: int) -> int:
@@ -47,28 +48,38 @@ def counted_loop(block: Block, turns: int) -> Body:
     return Body(1, closing, registers={counter.register: turns, **counter.constants})
 
 
+def _goal(body: Body, instructions: int, most: int, least: int | None = None) -> Goal:
+    least = least or min(body.copies, max(_FEWEST_COPIES, _copies(_LEAST_BODY, instructions)))
+    return Goal(body, most, min(body.copies, max(least, _copies(_AMPLE_BODY, instructions))), least, None, NO_INIT)
+
+
+@lru_cache(maxsize=4096)
+def _unrolled(instructions: int, size: int) -> Goal:
+    copies = max(2, min(_LONG_BODY_BYTES // size, max(_FEWEST_COPIES, _copies(LONG_BODY, instructions))))
+    return _goal(Body(copies), instructions, copies)
+
+
+def _looped(block: Block) -> Goal:
+    counter = counter_for(block)
+    if counter is None:
+        raise BlockError("unsupported", "The block leaves no general or vector register free to count a loop.")
+    copies = max(_SLOW_COPIES, _copies(_LONG_LOOP, len(block.instructions)))
+    # The counter runs too, without its branch, so that each copy sees the flags that it will see in the loop.
+    body = Body(copies, counter.step, registers={counter.register: copies, **counter.constants})
+    return _goal(body, len(block.instructions), copies * (_LOOP_STRETCH if copies > _SLOW_COPIES else 1))
+
+
 def goal_for(block: Block, options: RunOptions, init: Init = NO_INIT) -> Goal:
+    instructions = len(block.instructions)
     if options.target:
-        copies = _copies(_PORTABLE, block)
+        copies = _copies(_PORTABLE, instructions)
         return Goal(Body(copies), copies, copies, copies, options.target, init)
-    if options.mode == "loop":
-        counter = counter_for(block)
-        if counter is None:
-            raise BlockError("unsupported", "The block leaves no general or vector register free to count a loop.")
-        copies = max(_SLOW_COPIES, _copies(_LONG_LOOP, block))
-        # The counter runs too, without its branch, so that each copy sees the flags that it will see in the loop.
-        body = Body(copies, counter.step, registers={counter.register: copies, **counter.constants})
-    else:
-        room = _LONG_BODY_BYTES // len(block.code)
-        body = Body(max(2, min(room, max(_FEWEST_COPIES, _copies(LONG_BODY, block)))))
-    if block.traits & SLOW:
-        body = body._replace(copies=min(body.copies, _SLOW_COPIES))
-    least = min(body.copies, max(_FEWEST_COPIES, _copies(_LEAST_BODY, block)))
+    goal = _looped(block) if options.mode == "loop" else _unrolled(instructions, len(block.code))
+    if block.traits & SLOW and goal.body.copies > _SLOW_COPIES:
+        goal = _goal(goal.body._replace(copies=_SLOW_COPIES), instructions, _SLOW_COPIES)
     if block.traits & X87 and (lasting := x87_stack(block)[1]):
-        body = body._replace(copies=min(body.copies, lasting))
+        copies, least = min(goal.body.copies, lasting), goal.least
         if options.mode == "unroll":  # a loop of so few turns would show little but its exit
-            least = min(least, max(_FEWEST_X87_COPIES, _copies(_LEAST_X87_BODY, block)))
-    stretch = _LOOP_STRETCH if options.mode == "loop" and body.copies > _SLOW_COPIES else 1
-    return Goal(
-        body, stretch * body.copies, min(body.copies, max(least, _copies(_AMPLE_BODY, block))), least, None, init
-    )
+            least = min(least, max(_FEWEST_X87_COPIES, _copies(_LEAST_X87_BODY, instructions)))
+        goal = _goal(goal.body._replace(copies=copies), instructions, copies, least)
+    return goal if init is NO_INIT else goal._replace(init=init)

@@ -34,7 +34,8 @@ def _find(
     block: Block, branch: bytes | None, options: RunOptions, init: Init, changes: list[str]
 ) -> Search[tuple[Block, Annotation]]:
     def goal_of(block: Block) -> Goal:
-        return goal_for(block, options, init)._replace(check_alignment=aligned)
+        goal = goal_for(block, options, init)
+        return goal._replace(check_alignment=True) if aligned else goal
 
     # An atomic that straddles two cache lines takes thousands of cycles, and stalls the other cores too.
     aligned = bool(block.traits & ATOMIC)
@@ -66,7 +67,7 @@ def _find(
         changes += more
     elif branch and (closed := (yield from close_loop(searched, branch, trial, goal))):
         return block, closed
-    else:
+    elif options.mode == "loop":
         trial = yield from stretched(searched, goal, trial)
     annotation = annotation_of(trial.state, trial.pages, trial.copies, free_register(block))
     return block, made_portable(block, annotation) if options.target else annotation

@@ -26,6 +26,7 @@ from blockmeter_workers.x86.facts import (
 from blockmeter_workers.x86.operands import alignment_needed
 
 _RANDOM_STATES = 10
+_FAIR_COPIES = 12
 _OPPOSITE_FLAGS = (DEFAULT_FLAGS | 0xC5, DEFAULT_FLAGS | 0x81)  # between them, every condition goes the other way
 
 
@@ -94,6 +95,13 @@ def alternatives(block: Block, trial: Trial, fills: Sequence[Fill], narrow: bool
         yield from (_with(state, dict.fromkeys(numbers, stride)) for stride in (16, 1))
         yield from (_with(state, {GPR_NAMES[bit]: LINE}) for bit in registers if GPR_NAMES[bit] not in numbers)
     yield _with(state, dict.fromkeys(numbers, 0))
+    if fault.code == "too_many_pages" and trial.copies:
+        # A stride. Each try maps every page again, so only what can shrink it is tried.
+        yield from (
+            state._replace(fill=fill) for fill in fills if causes >> MEMORY & 1 and fill.value & 0xFFFFFFFF <= LINE
+        )
+        if trial.copies >= _FAIR_COPIES:
+            return
     if causes >> MEMORY & 1:
         yield from (state._replace(fill=fill) for fill in fills)
         if fault.address >= USER_END or not fault.address:  # perhaps loaded from between two pointers

@@ -19,7 +19,10 @@ class Counter(NamedTuple):
 
 
 def free_register(block: Block) -> str | None:
-    return next((GPR_NAMES[bit] for bit in _PREFERRED if not block.used >> bit & 1), None)
+    for bit in _PREFERRED:
+        if not block.used >> bit & 1:
+            return GPR_NAMES[bit]
+    return None
 
 
 def counter_for(block: Block) -> Counter | None:
