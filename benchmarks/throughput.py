@@ -38,8 +38,8 @@ def annotating(arguments: argparse.Namespace) -> None:
 
 
 def two_cores(arguments: argparse.Namespace) -> None:
-    blocks = corpus_blocks(arguments.corpus, 100_000)
-    rounds = [(round(run(blocks)[0], 1), round(run(blocks, cores=TWO_CORES)[0], 1)) for _ in range(3)]
+    blocks = corpus_blocks(arguments.corpus, arguments.rows)
+    rounds = [(round(run(blocks)[0], 1), round(run(blocks, cores=TWO_CORES)[0], 1)) for _ in range(arguments.rounds)]
     report("two cores", seconds_on_one_and_two=rounds, median_ratio=statistics.median(one / two for one, two in rounds))
 
 
@@ -102,6 +102,8 @@ if __name__ == "__main__":
     parser.add_argument("corpus", type=Path, help="a folder of BHive's CSV files")
     parser.add_argument("peer", type=Path, help="a script that runs llvm-exegesis and prints its blocks_per_second")
     parser.add_argument("--only", default=",".join(checks))
+    parser.add_argument("--rows", type=int, default=100_000, help="for two_cores")
+    parser.add_argument("--rounds", type=int, default=3, help="for two_cores")
     chosen = parser.parse_args()
     for name in chosen.only.split(","):
         checks[name](chosen)
