@@ -13,7 +13,6 @@ import random
 import shutil
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -22,7 +21,7 @@ from typing import Any, get_args
 from scipy import stats
 
 from benchmarks.interfaces import CommandLine, Http, Python, dashboard
-from benchmarks.runs import LIBRARIES, ONE_CORE, binary_blocks, peer_rate, report, sample, timed, write_blocks
+from benchmarks.runs import LIBRARIES, ONE_CORE, binary_blocks, peer_rate, report, sample, seconds, timed, write_blocks
 from benchmarks.served import Served, until
 from blockmeter_schemas.formats.writing import FORMATS
 from blockmeter_schemas.options import Target
@@ -31,12 +30,6 @@ from blockmeter_workers.x86.block import decode_hex
 SMALL = 10
 # Not hex, cut off, a system call, an inner jump, an instruction that only old processors have, and a trap flag.
 FAILING = ["xyz", "4801", "0f05", "eb0090", "8fe878c0c101", "68000100009d"]
-
-
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
 
 
 def long_blocks(blocks: list[str], count: int) -> list[str]:

@@ -8,7 +8,6 @@ import csv
 import io
 import json
 import random
-import time
 from collections import deque
 from collections.abc import Callable
 from itertools import cycle, islice
@@ -16,6 +15,7 @@ from pathlib import Path
 
 import msgspec
 
+from benchmarks.runs import seconds
 from blockmeter_schemas.formats.reading import ReadOptions, read_rows
 from blockmeter_schemas.formats.writing import ExportOptions, LeftOut, export
 from blockmeter_schemas.rows import Annotation, Memory, Result
@@ -23,15 +23,6 @@ from blockmeter_schemas.rows import Annotation, Memory, Result
 EXAMPLES = Path(__file__).parents[1] / "examples" / "blocks.csv"
 CHUNK_ROWS = 1000
 MOST_RATIO = 5
-
-
-def seconds(work: Callable[[], object], repeats: int) -> float:
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
 
 
 def stand_in(line: int, code: str, frequency: str, chance: random.Random) -> Result:

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,15 @@ def sample(blocks: list[str], count: int | None, seed: int = 1) -> list[str]:
     """`count` blocks in random order. They repeat only if there are too few."""
     random.Random(seed).shuffle(blocks)
     return (blocks * -(-count // len(blocks)))[:count] if count else blocks
+
+
+def seconds(work: Callable[[], object], repeats: int = 1) -> float:
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
 
 
 def timed(*arguments: Any, check: bool = True) -> tuple[float, str]:

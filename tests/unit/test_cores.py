@@ -4,7 +4,8 @@ import random
 import pytest
 
 from blockmeter_schemas.errors import InputError, MachineError
-from blockmeter_workers.queue.cores import Cpu, claimed_cores, parse_cpu_list, place, read_topology
+from blockmeter_workers.cpu import parse_cpu_list
+from blockmeter_workers.queue.cores import Cpu, claimed_cores, place, read_topology
 from blockmeter_workers.queue.telemetry import find_thermometer, read_celsius
 
 # Six performance cores with two threads each, then eight efficiency cores.

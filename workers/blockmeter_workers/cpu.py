@@ -1,14 +1,16 @@
 """Facts about the processor that a core belongs to."""
 
 import platform
+import re
 import sys
 from functools import cache
 from pathlib import Path
 
-from blockmeter_schemas.errors import MachineError
+from blockmeter_schemas.errors import InputError, MachineError
 
 # Linux gives each kind of core in a hybrid processor a performance-monitoring unit of its own.
 _HYBRID_UNITS = {"cpu_core": "P-core", "cpu_atom": "E-core", "cpu_lowpower": "LP-core"}
+_CPU_LIST = re.compile(r"\d{1,4}(-\d{1,4})?(,\d{1,4}(-\d{1,4})?)*", re.ASCII)
 
 
 def require_linux_x86_64() -> None:
@@ -31,16 +33,23 @@ def cpu_flags() -> frozenset[str]:
     return frozenset(cpu_info(0)["flags"].split())
 
 
+def parse_cpu_list(text: str) -> list[int]:
+    compact = re.sub(r"\s*([,-])\s*", r"\1", text.strip())
+    spans = [part.split("-") for part in compact.split(",")]
+    if not _CPU_LIST.fullmatch(compact) or any(int(span[0]) > int(span[-1]) for span in spans):
+        raise InputError(f"Cannot read {text!r} as cores: write them like 0,2-5.")
+    return sorted({number for span in spans for number in range(int(span[0]), int(span[-1]) + 1)})
+
+
+def read_cpu_list(path: Path) -> list[int]:
+    text = path.read_text().strip() if path.exists() else ""
+    return parse_cpu_list(text) if text else []
+
+
 def hybrid_unit(core: int) -> Path | None:
     """The sysfs folder of this core's kind, on a processor with several kinds."""
-    for name in _HYBRID_UNITS:
-        unit = Path("/sys/devices", name)
-        if unit.exists():
-            for span in (unit / "cpus").read_text().strip().split(","):
-                first, _, last = span.partition("-")
-                if first and int(first) <= core <= int(last or first):
-                    return unit
-    return None
+    units = (Path("/sys/devices", name) for name in _HYBRID_UNITS)
+    return next((unit for unit in units if core in read_cpu_list(unit / "cpus")), None)
 
 
 def cpu_identity(core: int) -> str:

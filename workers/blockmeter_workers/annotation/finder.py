@@ -23,7 +23,7 @@ _MAX_CHANGES = 24
 
 
 def first_state(block: Block, goal: Goal) -> State:
-    registers = first_registers(block, narrow=goal.target not in (None, "exegesis"))
+    registers = first_registers(block, goal.narrow)
     fill = FILLS[goal.target][0]
     if block.traits & X87_LOAD:
         fill = within_format(X87_FILL, goal.target) or fill
@@ -48,15 +48,14 @@ def _climb(block: Block, goal: Goal, state: State, budget: int) -> Search[Trial]
     if best.fault is None:
         return best
     tried = {_key(state)}
-    narrow = goal.target not in (None, "exegesis")
-    candidates = alternatives(block, best, FILLS[goal.target], narrow)
+    candidates = alternatives(block, best, FILLS[goal.target], goal.narrow)
     while best.copies < goal.ample and len(tried) < budget and (candidate := next(candidates, None)):
         state = _constrained(candidate, goal)
         if _key(state) not in tried and within_format(state.fill, goal.target) == state.fill:
             tried.add(_key(state))
             trial = yield from attempt(block, state, goal.body)
             if trial.progress > best.progress:
-                best, candidates = trial, alternatives(block, trial, FILLS[goal.target], narrow)
+                best, candidates = trial, alternatives(block, trial, FILLS[goal.target], goal.narrow)
     return best
 
 

@@ -11,7 +11,7 @@ from blockmeter_workers.x86.dataflow import x87_stack
 from blockmeter_workers.x86.facts import SLOW, X87
 from blockmeter_workers.x86.loops import branch_back, counter_for
 
-LONG_BODY = 1000  # instructions; with the short body it fits the smallest micro-op caches
+_LONG_BODY = 1000  # instructions; with the short body it fits the smallest micro-op caches
 _LONG_BODY_BYTES = 16 << 10  # half of an instruction cache
 _LONG_LOOP = 4000  # that the search runs unrolled
 _LOOP_STRETCH = 4  # a loop takes no room, and more turns hide whether its last branch was predicted
@@ -30,6 +30,11 @@ class Goal(NamedTuple):
     target: Target | None
     init: Init
     check_alignment: bool = False
+
+    @property
+    def narrow(self) -> bool:
+        """Whether the target holds only 64 bits of a register."""
+        return self.target not in (None, "exegesis")
 
 
 def _copies(body_instructions: int, block_instructions: int) -> int:
@@ -55,7 +60,7 @@ def _goal(body: Body, instructions: int, most: int, least: int | None = None) ->
 
 @lru_cache(maxsize=4096)
 def _unrolled(instructions: int, size: int) -> Goal:
-    copies = max(2, min(_LONG_BODY_BYTES // size, max(_FEWEST_COPIES, _copies(LONG_BODY, instructions))))
+    copies = max(2, min(_LONG_BODY_BYTES // size, max(_FEWEST_COPIES, _copies(_LONG_BODY, instructions))))
     return _goal(Body(copies), instructions, copies)
 
 

@@ -2,16 +2,15 @@
 
 import fcntl
 import os
-import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from blockmeter_schemas.errors import InputError, MachineError
+from blockmeter_schemas.errors import MachineError
+from blockmeter_workers.cpu import parse_cpu_list, read_cpu_list
 
 SPARE_A_CORE_FROM = 4  # with fewer physical cores, one left to the API and Redis would cost too large a share
-_CPU_LIST = re.compile(r"\d{1,4}(-\d{1,4})?(,\d{1,4}(-\d{1,4})?)*", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -27,22 +26,14 @@ class Placement:
     others: set[int]  # CPUs that share no physical core with a worker; may be empty
 
 
-def parse_cpu_list(text: str) -> list[int]:
-    compact = re.sub(r"\s*([,-])\s*", r"\1", text.strip())
-    spans = [part.split("-") for part in compact.split(",")]
-    if not _CPU_LIST.fullmatch(compact) or any(int(span[0]) > int(span[-1]) for span in spans):
-        raise InputError(f"Cannot read {text!r} as cores: write them like 0,2-5.")
-    return sorted({number for span in spans for number in range(int(span[0]), int(span[-1]) + 1)})
-
-
 def read_topology(allowed: set[int], devices: Path = Path("/sys/devices")) -> list[Cpu]:
-    def listed(path: Path) -> list[int]:
-        text = path.read_text().strip() if path.exists() else ""
-        return parse_cpu_list(text) if text else []
-
-    efficiency = listed(devices / "cpu_atom/cpus")
+    efficiency = read_cpu_list(devices / "cpu_atom/cpus")
     return [
-        Cpu(n, min(listed(devices / f"system/cpu/cpu{n}/topology/thread_siblings_list"), default=n), n in efficiency)
+        Cpu(
+            n,
+            min(read_cpu_list(devices / f"system/cpu/cpu{n}/topology/thread_siblings_list"), default=n),
+            n in efficiency,
+        )
         for n in sorted(allowed)
     ]
 
