@@ -1,5 +1,6 @@
 """The command line. Commands import what is slow inside their bodies, so that each pays only for its own."""
 
+import io
 import os
 import signal
 import sys
@@ -42,6 +43,8 @@ def _blockmeter(
 
 
 def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # users' names may hold what the terminal's encoding does not
+        sys.stdout.reconfigure(errors="backslashreplace")
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, _unwind)
