@@ -8,7 +8,6 @@ import pty
 import signal
 import socket
 import subprocess
-import sys
 from contextlib import suppress
 
 import psutil
@@ -171,9 +170,7 @@ def test_doctor_exits_by_its_findings(x86_64):
     assert done.returncode == ("failed" in levels)
 
 
-def test_the_table_shows_a_name_that_the_terminal_cannot_encode(x86_64, tmp_path, monkeypatch):
+def test_the_table_shows_a_name_that_the_terminal_cannot_encode(on_service, tmp_path):
     (tmp_path / "in.csv").write_text("hex,name\n90,Zoë\n", encoding="utf-8")
-    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
-    command = [sys.executable, "-m", "blockmeter", "run", tmp_path / "in.csv"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
+    done = blockmeter("run", "in.csv", env=on_service | {"PYTHONIOENCODING": "ascii"})
     assert done.stdout.splitlines()[1].split()[:4] == ["2", "Zo\\xeb", "90", "ok"]
