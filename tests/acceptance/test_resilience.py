@@ -34,6 +34,11 @@ def gone(processes):
     return all(not process.is_running() or process.status() == psutil.STATUS_ZOMBIE for process in processes)
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 @contextmanager
 def held_at_start(service, rows):
     """A running job that cannot finish before the block ends."""
@@ -206,7 +211,7 @@ def test_a_shared_redis_needs_its_password_and_pauses_work_when_full(tmp_path):
     port = free_port()
     url = f"redis://:p%40ss%2Fword@127.0.0.1:{port}/2"
     with redis_server(tmp_path, "--port", str(port), "--bind", "127.0.0.1", "--requirepass", "p@ss/word"):
-        until(lambda: socket.socket().connect_ex(("127.0.0.1", port)) == 0)
+        until(lambda: is_listening(port))
         with Served(tmp_path, *ONE_CORE, "--redis", url) as service, Redis.from_url(url) as redis:
             service.environment["BLOCKMETER_LOCK_DIR"] += "2"
             assert "refused the password" in refusal(service, "worker", "--redis", url.replace("word", "secret"))

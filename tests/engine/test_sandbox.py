@@ -2,6 +2,8 @@
 
 import os
 import signal
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import psutil
@@ -116,20 +118,23 @@ def test_state_that_a_block_leaves_does_not_reach_the_next(measured):
     assert (chain.status, division.status) == ("ok", "ok")
 
 
-def test_processes_descriptors_and_mappings_do_not_grow(sandbox):
+def use_early_and_late():
     def use():
-        child = psutil.Process(sandbox.pid)
-        return (
-            len(psutil.Process().children()),
-            psutil.Process().num_fds(),
-            child.num_fds(),
-            len(child.memory_maps(False)),
-        )
+        parent, child = psutil.Process(), psutil.Process(sandbox.pid)
+        return len(parent.children()), parent.num_fds(), child.num_fds(), len(child.memory_maps(False))
 
     rows = [Row(line, assemble(f"mov rax, [{0x10000 + line * 4096}]").hex()) for line in range(3000)]
-    annotate(sandbox, rows[:10], RunOptions())
-    early = use()
-    annotate(sandbox, rows, RunOptions())
-    for _ in range(20):
-        sandbox.restart()
-    assert use() == early
+    with process.Sandbox("blockmeter-test") as sandbox:
+        annotate(sandbox, rows[:10], RunOptions())
+        early = use()
+        annotate(sandbox, rows, RunOptions())
+        for _ in range(20):
+            sandbox.restart()
+        return early, use()
+
+
+def test_processes_descriptors_and_mappings_do_not_grow(x86_64):
+    # In a new process: this one also holds what other tests opened, and may close it at any time.
+    with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+        early, late = fresh.submit(use_early_and_late).result()
+    assert (early[0], late) == (1, early)

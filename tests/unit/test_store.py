@@ -1,8 +1,10 @@
 import random
 import sqlite3
+import threading
 from contextlib import closing
 
 import msgspec
+import psutil
 import pytest
 
 from blockmeter_schemas.errors import BlockmeterError, InputError
@@ -57,7 +59,9 @@ def work_a_little(store, job, chance):
 
 @pytest.fixture
 def store(tmp_path):
-    return Store(tmp_path, Settings(max_queued_jobs=2))
+    opened = Store(tmp_path, Settings(max_queued_jobs=2))
+    with closing(opened.catalog):
+        yield opened
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -139,6 +143,19 @@ def test_only_our_own_strays_are_removed(store, tmp_path):
         (tmp_path / "jobs" / name).touch()
     store.remove_strays()
     assert {path.stem for path in (tmp_path / "jobs").iterdir()} == {job.id, "my_own_notes"}
+
+
+def test_threads_that_come_and_go_leave_no_connection_open(store, tmp_path):
+    def open_files():
+        return [file for file in psutil.Process().open_files() if file.path.startswith(str(tmp_path))]
+
+    before = open_files()
+    for _ in range(10):
+        (thread := threading.Thread(target=store.live_ids)).start()
+        thread.join()
+    assert open_files() == before != []
+    store.catalog.close()
+    assert open_files() == []
 
 
 def test_another_format_is_refused(store, tmp_path):

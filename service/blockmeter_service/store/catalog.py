@@ -46,11 +46,11 @@ def noticing_full_disk() -> Iterator[None]:
 class Catalog:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._readers = threading.local()
+        self._idle_readers: list[sqlite3.Connection] = []  # pooled: an ended thread would leave its own open
         self._write_lock = threading.Lock()
         try:
             with noticing_full_disk():
-                self._writer = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+                self._writer = self._connect()
                 self._writer.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
                 (version,) = self._writer.execute("PRAGMA user_version").fetchone()
                 if version == 0:
@@ -62,10 +62,15 @@ class Catalog:
 
     def query(self, statement: str, *parameters: object) -> list[Any]:
         """Never waits for the writer."""
-        if not hasattr(self._readers, "connection"):
-            self._readers.connection = sqlite3.connect(self._path, isolation_level=None)
-            self._readers.connection.execute("PRAGMA cache_size = -256")  # KiB; there is one for each thread
-        return list(self._readers.connection.execute(statement, parameters))
+        try:
+            reader = self._idle_readers.pop()
+        except IndexError:
+            reader = self._connect()
+            reader.execute("PRAGMA cache_size = -256")  # KiB; there is one for each query at a time
+        try:
+            return list(reader.execute(statement, parameters))
+        finally:
+            self._idle_readers.append(reader)
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
@@ -76,4 +81,8 @@ class Catalog:
 
     def close(self) -> None:
         with self._write_lock:
-            self._writer.close()
+            for connection in (*self._idle_readers, self._writer):
+                connection.close()
+
+    def _connect(self) -> sqlite3.Connection:
+        return sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
