@@ -38,7 +38,7 @@ class JobOptions(Record):
     breakdown: bool = False
     annotate_only: bool = False
     target: Target | None = Field(None, description="Keep annotations within what this format can hold")
-    align: int = Field(0, ge=0, le=63, description="Bytes from the start of a cache line to the start of the block")
+    align: int = Field(0, ge=0, le=64, description="Bytes from the start of a cache line to the start of the block")
     paired: bool = Field(False, description="Rows come as pairs, a before and an after, that are timed in turn")
 
     @field_validator("skip", "limit", mode="before")
@@ -53,6 +53,11 @@ class JobOptions(Record):
     @classmethod
     def _read_percentage(cls, value: object) -> object:
         return float(value[:-1]) / 100 if isinstance(value, str) and value.endswith("%") else value
+
+    @field_validator("align")
+    @classmethod
+    def _wrap_offset(cls, offset: int) -> int:
+        return offset % 64  # people write 64 for the start of a line
 
     def run_options(self) -> RunOptions:
         return msgspec.convert(self.model_dump(), RunOptions)

@@ -78,6 +78,7 @@ def test_run_takes_assembly_and_an_alignment(env, client, tmp_path):
     assert (result["line"], result["status"], result["annotation"]["registers"]["RCX"]) == (2, "ok", "0x7")
     assert client.job(done.stderr.split()[1]).options.align == 17
     assert client.job(blockmeter("submit", path, "--align", "64", env=env).stdout.strip()).options.align == 0
+    assert client.submit([ADD], align=64).options.align == 0
     path.write_text("nop\nfrob rax\n")
     assert "in.s: line 2" in refusal("submit", path, env=env)
 

@@ -57,17 +57,8 @@ Limit = Annotated[
 Mode = Annotated[
     rows.Mode, Option(help="Repeat the bytes back to back, or close them with a branch.", rich_help_panel=_TIMING)
 ]
-# People write --align 64 for the start of a line.
 Align = Annotated[
-    int,
-    Option(
-        callback=lambda offset: 0 if offset == 64 else offset,
-        min=0,
-        max=64,
-        metavar="N",
-        help="Start the block N bytes into a cache line.",
-        rich_help_panel=_TIMING,
-    ),
+    int, Option(min=0, max=64, metavar="N", help="Start the block N bytes into a cache line.", rich_help_panel=_TIMING)
 ]
 Precision = Annotated[
     float | None,

@@ -51,7 +51,7 @@ class VersusOptions(Record):
     cpu: str | None = Field(None, max_length=255)
     mode: Mode | None = Field(None, description="By default, loop if every pair has a loop, else unroll")
     precision: float = Field(DEFAULT_PRECISION, gt=0, lt=1)
-    align: int = Field(0, ge=0, le=63)
+    align: int = Field(0, ge=0, le=64)
 
 
 class _Sides(msgspec.Struct, forbid_unknown_fields=True):
