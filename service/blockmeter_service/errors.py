@@ -11,6 +11,10 @@ class ConflictError(BlockmeterError):
     """The job is not in a state that allows this."""
 
 
+class DamagedError(BlockmeterError):
+    """A job's file is not what was written."""
+
+
 class QueueFullError(BlockmeterError):
     """Too many jobs are waiting."""
 

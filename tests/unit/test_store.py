@@ -13,14 +13,14 @@ from blockmeter_schemas.jobs import JobOptions
 from blockmeter_schemas.options import RunOptions
 from blockmeter_schemas.rows import Failure, Result, Row
 from blockmeter_service.dispatch.feed import Feed
-from blockmeter_service.errors import DiskFullError, NotFoundError, QueueFullError
+from blockmeter_service.errors import DamagedError, DiskFullError, NotFoundError, QueueFullError
 from blockmeter_service.settings import Settings
 from blockmeter_service.store import paging
-from blockmeter_service.store.chunking import chunks_of
+from blockmeter_service.store.chunking import chunks_of, unseal
 from blockmeter_service.store.jobs import Store
 from blockmeter_service.store.paging import Selection, read_page
 from blockmeter_service.store.reading import JobReader
-from blockmeter_workers.queue.pieces import Finished, unpack_rows
+from blockmeter_workers.queue.pieces import FRAME_ROWS, Finished, Piece, unpack_rows
 
 ROWS = [Row(2 * n + 1, f"{n:04x}", {"note": "a\u2028b\r\n"}) for n in range(700)]
 SELECTIONS = [
@@ -90,6 +90,23 @@ def test_resuming_and_paging_give_each_row_once(store, seed, monkeypatch):
         done.result(1000)
 
 
+def test_a_large_piece_is_paged_from_any_row(store):
+    job, expected = store.create(ROWS, JobOptions(), None), [*map(result_of, ROWS)]
+    store.archive(job.id, [(Piece.new(job.id, "finished", 0, 0, len(ROWS)), Finished.of(expected))])
+    for cursor in (0, FRAME_ROWS - 2, FRAME_ROWS, FRAME_ROWS + 1, len(ROWS) - 6):
+        page = read_page(reader(store, job), cursor, 5, Selection())
+        assert (page.lines, page.next_cursor) == ([*map(msgspec.json.encode, expected[cursor:][:5])], cursor + 5)
+    assert reader(store, job).result(ROWS[-1].line) == msgspec.json.encode(expected[-1])
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:9] + bytes([data[9] ^ 1]) + data[10:], lambda data: b""])
+def test_damaged_rows_reach_no_worker(store, damage):
+    job = store.create(ROWS, JobOptions(), None)
+    store.rows_path(job.id).write_bytes(damage(store.rows_path(job.id).read_bytes()))
+    with pytest.raises(DamagedError):
+        Feed(reader(store, job)).take(window=8, room_bytes=1 << 20)
+
+
 def test_a_partial_export_is_the_same_on_every_pass_and_fails_if_its_job_is_deleted(store):
     job, chance = store.create(ROWS, JobOptions(), None), random.Random(1)
     work_a_little(store, job, chance)
@@ -113,7 +130,7 @@ def test_a_retry_keeps_pairs_whole(store):
 def test_chunks_are_even_and_bounded():
     for rows in ([Row(1, "90")] * 20_001, [Row(1, "90" * 16_384)] * 101):
         chunks = list(chunks_of(rows))
-        assert [row for _, data in chunks for row in unpack_rows(data)] == rows
+        assert [row for _, data in chunks for row in unpack_rows(unseal(data))] == rows
         assert all(size % 2 == 0 and size <= 512 and size * len(rows[0].hex) < 600_000 for size, _ in chunks[:-1])
 
 

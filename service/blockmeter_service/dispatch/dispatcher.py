@@ -8,11 +8,10 @@ from contextlib import suppress
 import msgspec
 from kombu.exceptions import KombuError
 from redis.exceptions import OutOfMemoryError, RedisError
-from zstandard import ZstdError
 
 from blockmeter_service.dispatch.feed import Feed
 from blockmeter_service.dispatch.fleet import Fleet, Group, Hold
-from blockmeter_service.errors import DiskFullError, NotFoundError
+from blockmeter_service.errors import DamagedError, DiskFullError, NotFoundError
 from blockmeter_service.store.jobs import Store
 from blockmeter_service.store.reading import JobReader
 from blockmeter_workers.queue.broker import make_app, wake
@@ -174,7 +173,7 @@ class Dispatcher:
             window = 2 + CHUNKS_PER_WORKER * group.annotators // jobs_in[group]
             try:
                 parcels = feed.take(window, room)
-            except (OSError, NotFoundError, ZstdError) as error:
+            except (OSError, NotFoundError, DamagedError) as error:
                 self._fail(feed.job.id, error)
                 continue
             for first in range(0, len(parcels), COLLECT_MOST):  # Lua takes only so many arguments

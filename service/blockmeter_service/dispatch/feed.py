@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import takewhile
 
-import zstandard
-
 from blockmeter_schemas.jobs import JobOptions
 from blockmeter_service.store.reading import JobReader
 from blockmeter_service.store.records import Extent
@@ -63,7 +61,6 @@ class Feed:
 
     def _missing(self, chunk: Extent) -> Iterator[Parcel]:
         data = self._reader.packed_rows(chunk)
-        zstandard.decompress(data)  # checks its checksum: damage must fail the job here, not loop among workers
         start = max(chunk.start, self.job.settled)
         archived = []
         if self._archived_ahead:

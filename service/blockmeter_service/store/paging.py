@@ -9,7 +9,7 @@ from blockmeter_schemas.rows import Failure, FailureCode, Status
 from blockmeter_service.store.reading import JobReader
 
 # A page ends early once it has read this much. Opening a piece counts too, for filters that take a row from each.
-SCAN_BYTES = 3 << 20
+SCAN_BYTES = 2 << 20
 PIECE_COST_BYTES = 24 << 10
 
 _FILTERED = [("status", Status), ("cycles", float | None), ("error", Failure | None), *((f, bool) for f in FLAGS)]
@@ -48,7 +48,7 @@ def read_page(reader: JobReader, cursor: int, limit: int, selection: Selection) 
             break
         if scanned >= SCAN_BYTES:
             return Page(lines, piece.start, False)
-        found = reader.exceptions(piece) if only_exceptions else enumerate(reader.lines(piece).split(b"\n")[:-1])
+        found = reader.exceptions(piece) if only_exceptions else reader.lines(piece, max(0, cursor - piece.start))
         scanned += PIECE_COST_BYTES
         for offset, line in found:
             scanned += len(line)

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
-import zstandard
 
 from blockmeter_schemas.rows import Result, Row
 from blockmeter_service.errors import NotFoundError
+from blockmeter_service.store.chunking import unseal
 from blockmeter_service.store.jobs import Store
 from blockmeter_service.store.records import Extent, StoredJob
-from blockmeter_workers.queue.pieces import unpack_exceptions, unpack_rows
+from blockmeter_workers.queue.pieces import FRAME_ROWS, unpack_exceptions, unpack_lines, unpack_rows
 
 _PIECE = "start, size, offset, length, exceptions_length"
 _BATCH = 64  # no query stays open, as a server may resume a generator on any thread
@@ -38,10 +38,13 @@ class JobReader:
         return (extent for extent in extents if extent.offset < self.job.results_bytes)
 
     def packed_rows(self, chunk: Extent) -> bytes:
-        return self._read(self._store.rows_path(self.job.id), chunk.offset, chunk.length)
+        return unseal(self._read(self._store.rows_path(self.job.id), chunk.offset, chunk.length))
 
-    def lines(self, piece: Extent) -> bytes:
-        return zstandard.decompress(self._read(self._store.results_path(self.job.id), piece.offset, piece.length))
+    def lines(self, piece: Extent, offset: int = 0) -> Iterator[tuple[int, bytes]]:
+        """Results with their offsets in the piece, from the frame that holds this offset."""
+        first = offset // FRAME_ROWS
+        lines = (line for frame in self._frames(piece, first) for line in frame.split(b"\n")[:-1])
+        return enumerate(lines, first * FRAME_ROWS)
 
     def exceptions(self, piece: Extent) -> list[tuple[int, bytes]]:
         """The results that are not `ok`, each with its offset in the piece."""
@@ -53,7 +56,7 @@ class JobReader:
         seen = 0
         for piece in self.pieces():
             seen += piece.size
-            yield self.lines(piece)
+            yield from self._frames(piece)
         if seen != self.job.finished:
             raise self._gone()
 
@@ -61,7 +64,7 @@ class JobReader:
         select = f"SELECT {_PIECE} FROM pieces WHERE job = ? AND last_line >= ? ORDER BY last_line LIMIT 1"
         start = b'{"line":%d,' % line
         for found in self._query(select, self.job.number, line):
-            for text in self.lines(Extent(*found)).splitlines():
+            for _, text in self.lines(Extent(*found)):
                 if text.startswith(start):
                     return text
         raise NotFoundError(f"Job {self.job.id} has no result for line {line}.")
@@ -87,6 +90,9 @@ class JobReader:
         while batch := [Extent(*found) for found in self._query(select, self.job.number, *parameters, start)]:
             yield from (extent for extent in batch if extent.end > row)
             start = batch[-1].end
+
+    def _frames(self, piece: Extent, first: int = 0) -> Iterator[bytes]:
+        return unpack_lines(self._read(self._store.results_path(self.job.id), piece.offset, piece.length), first)
 
     def _read(self, path: Path, offset: int, length: int) -> bytes:
         try:

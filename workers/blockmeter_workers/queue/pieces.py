@@ -3,7 +3,7 @@
 import math
 import secrets
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, Self, cast
 
 import msgspec
@@ -15,10 +15,12 @@ from blockmeter_schemas.rows import Result, Row
 
 Stage = Literal["annotate", "benchmark", "finished"]
 BINS_PER_DOUBLING = 4
+FRAME_ROWS = 512  # results that are compressed together, so that a page of a large piece costs no more
 
 _JSON = msgspec.json.Encoder()
 _ROWS = msgspec.msgpack.Decoder(list[Row])
 _RESULTS = msgspec.msgpack.Decoder(list[Result])
+_FRAMES = msgspec.msgpack.Decoder(list[memoryview])
 
 
 class Piece(NamedTuple):
@@ -83,17 +85,20 @@ class Finished(Struct, array_like=True):
 
     tally: Tally
     last_line: int
-    lines: bytes  # compressed JSON Lines
+    lines: memoryview  # frames of compressed JSON Lines; a view, so that the dispatcher does not copy them
     # The rows that are not `ok`, again and with their offsets: finding rare rows then needs no scan of the rest.
     exceptions: bytes
 
     @classmethod
     def of(cls, results: Sequence[Result]) -> Self:
         exceptions = [(offset, _JSON.encode(result)) for offset, result in enumerate(results) if result.status != "ok"]
+        compress = zstandard.ZstdCompressor(write_checksum=True).compress
+        starts = range(0, len(results), FRAME_ROWS)
+        frames = [compress(_JSON.encode_lines(results[start : start + FRAME_ROWS])) for start in starts]
         return cls(
             tally=Tally.of(results),
             last_line=results[-1].line,
-            lines=zstandard.ZstdCompressor(write_checksum=True).compress(_JSON.encode_lines(results)),
+            lines=memoryview(msgspec.msgpack.encode(frames)),
             exceptions=pack(exceptions) if exceptions else b"",
         )
 
@@ -108,6 +113,10 @@ def unpack_rows(data: bytes) -> list[Row]:
 
 def unpack_results(data: bytes) -> list[Result]:
     return _RESULTS.decode(zstandard.decompress(data))
+
+
+def unpack_lines(data: bytes, first_frame: int = 0) -> Iterator[bytes]:
+    return map(zstandard.decompress, _FRAMES.decode(data)[first_frame:])
 
 
 def unpack_exceptions(data: bytes) -> list[tuple[int, bytes]]:
