@@ -9,6 +9,8 @@ from blockmeter_workers.annotation.search import annotate
 from blockmeter_workers.cpu import cpu_flags
 from blockmeter_workers.sandbox import layout
 from blockmeter_workers.x86.assembler import assemble
+from blockmeter_workers.x86.block import decode
+from blockmeter_workers.x86.rip import placed_operands
 
 H = bytes.fromhex
 
@@ -32,6 +34,40 @@ def test_a_prefetched_page_is_mapped_if_it_can_be(annotated):
     result = annotated("prefetcht0 [r9+0x200]")
     assert pages(result) == [register(result, "R9") + 0x200 & -4096]
     assert annotated("xor eax, eax; prefetchnta [rax]").status == "ok"
+
+
+MASKED_LOAD = H("c4e2752c07")  # vmaskmovps ymm0, ymm1, [rdi]
+
+
+@pytest.mark.skipif("avx" not in cpu_flags(), reason="this processor has no masked loads")
+@pytest.mark.parametrize("mode", ["unroll", "loop"])
+def test_both_ends_of_a_masked_access_are_mapped(annotated, sandbox, mode):
+    assert pages(annotated(MASKED_LOAD, init="rdi=0x20ff0", mode=mode)) == [0x20000, 0x21000]
+    assert pages(annotated(H("c4e2752c0500100000"), mode=mode)) == [layout.RIP_DATA & -4096]
+    moving = annotated(MASKED_LOAD + assemble("add rdi, 32"), mode=mode)
+    assert register(moving, "RDI") + 32 * moving.annotation.copies - 1 & -4096 in pages(moving)
+    pair = [Row(1, MASKED_LOAD.hex()), Row(2, assemble("add rax, rdi").hex())]
+    shared, _ = annotate(sandbox, pair, RunOptions(mode=mode, paired=True))
+    assert pages(shared) == [register(shared, "RDI") & -4096]
+
+
+@pytest.mark.parametrize(
+    ("block", "far"),
+    [
+        ("mov ebx, [rax+rsi]; mov [rax+rdx], ebx; add rax, 32", {"RSI", "RDX"}),
+        ("mov rbx, [rax+0x100]; movsxd rcx, esi; mov [rax+rcx*4], rbx", {"RSI"}),
+        ("mov ebx, [rax]; mov [rax+rsi], ebx; add rax, rsi", set()),  # a stride
+        ("mov ebx, [rax+rsi]; mov [rax+rsi+4], ebx", set()),
+    ],
+)
+def test_arrays_that_share_a_base_stand_far_apart(annotated, block, far):
+    result = annotated(block)
+    assert {name for name in result.annotation.registers if register(result, name) > 1 << 20} == {"RAX", *far}
+
+
+def test_a_count_that_rep_uses_up_starts_at_zero(annotated):
+    assert register(annotated(H("f348ab")), "RCX") == 0
+    assert register(annotated(assemble("mov rdx, rcx") + H("f3aa") + assemble("mov rcx, rdx")), "RCX") > 0
 
 
 def test_a_block_that_leaves_an_x87_entry_runs_only_while_the_stack_lasts(annotated):
@@ -77,6 +113,19 @@ def test_an_aligned_operand_gets_an_aligned_address(annotated):
 def test_rip_relative_targets_stay_put_and_distinct(annotated):
     result = annotated(H("488b0500100000 48890500200000"))
     assert pages(result) == [layout.RIP_DATA & -4096]
+
+
+@pytest.mark.parametrize(
+    ("code", "targets"),
+    [
+        ("48890500100000 8b05fe0f0000", [0, 4]),  # a store, and a load of its upper half
+        ("48890500100000 8b0502100000", [0, 64]),  # and of the next word
+        ("0f1005f80f0000 0f2805f90f0000", [56, 64]),  # movups, across the start of a movaps
+        ("0f280500000000 0f280500000000", [0, 64]),  # never linked
+    ],
+)
+def test_rip_relative_operands_overlap_as_they_did_when_linked(code, targets):
+    assert [operand.target for operand in placed_operands(decode(H(code)))] == targets
 
 
 def test_a_block_that_walks_over_pages_shares_them(annotated):
@@ -198,6 +247,12 @@ def test_a_given_annotation_is_kept(annotated):
     assert replace(annotated("cmp esi, [rcx]", annotation=GIVEN).annotation, copies=0) == GIVEN
 
 
+def test_a_given_annotation_takes_init_and_needs_no_stack(annotated):
+    result = annotated("push rbx; cmp esi, [rcx]", init="rbx=5", annotation=GIVEN)
+    assert (result.status, register(result, "RBX"), register(result, "RCX")) == ("ok", 5, 0x15000)
+    assert annotated("push rbx; cmp esi, [rcx]", init="rbx=5", annotation=result.annotation) == result
+
+
 @pytest.mark.parametrize("target", ["exegesis", "gematria", "tfrecord-annotations"])
 def test_a_portable_state_lasts_for_ten_thousand_instructions(annotated, target):
     result = annotated("push rax; mov rax, [rbx]; mov rcx, [rax]", target=target)
@@ -218,6 +273,14 @@ def test_init_fixes_part_of_the_state(annotated):
     assert (register(result, "RCX"), register(result, "RSI")) == (0x100, register(result, "RDI") + 8)
 
 
-@pytest.mark.parametrize("init", ["rcx", "rzz=1", "rcx=1;rcx=2", "xmm0=rax", "rax=rbx;rbx=rcx", "ecx=0x100000000"])
+@pytest.mark.parametrize("init", ["rdi=rsi+4", "rsi=rdi-4", "rbx=rsi+0x20000", "rsi=rbx-4096"])
+def test_a_tie_lets_a_loop_keep_its_branch(annotated, init):
+    loop = "top:; mov eax, [rsi+rcx*4]; add eax, ebx; mov [rdi+rcx*4], eax; inc rcx; cmp rcx, rdx; jne top"
+    assert annotated(loop, init=init, mode="loop").status == "ok"
+
+
+@pytest.mark.parametrize(
+    "init", ["rcx", "rzz=1", "rcx=1;rcx=2", "xmm0=rax", "rax=rbx;rbx=rcx", "ecx=0x100000000", "cl=3"]
+)
 def test_an_unreadable_init_fails_its_row(annotated, init):
     assert annotated("nop", init=init).error.code == "bad_init"

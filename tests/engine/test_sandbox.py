@@ -90,7 +90,7 @@ def test_a_block_cannot_write_its_code_or_the_harness(sandbox, address):
 def test_a_block_that_overwrites_the_scratch_area_spoils_no_other_report(sandbox):
     scribble = f"mov rdi, {layout.SCRATCH}; mov ecx, 10000; top:; mov qword [rdi], 1; add rdi, 8; dec ecx; jnz top"
     before, _, after = trials(sandbox, "push rax", scribble, "push rax")
-    assert before == after
+    assert before == after._replace(block=before.block)
     assert (after.fault, after.pages) == (None, [DATA])
 
 

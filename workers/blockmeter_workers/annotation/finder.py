@@ -7,6 +7,7 @@ from blockmeter_workers.annotation.adaptation import adaptations
 from blockmeter_workers.annotation.goal import Goal, counted_loop
 from blockmeter_workers.annotation.init import NO_INIT
 from blockmeter_workers.annotation.steering import alternatives
+from blockmeter_workers.annotation.touching import with_operands_touched
 from blockmeter_workers.annotation.trial import Search, Trial, attempt
 from blockmeter_workers.annotation.values import FILLS, X87_FILL, first_registers, within_format
 from blockmeter_workers.sandbox.layout import MAX_PAGES, RIP_DATA
@@ -23,7 +24,7 @@ _MAX_CHANGES = 24
 
 
 def first_state(block: Block, goal: Goal) -> State:
-    registers = first_registers(block, goal.narrow)
+    registers = first_registers(with_operands_touched(block, goal), goal.narrow)
     fill = FILLS[goal.target][0]
     if block.traits & X87_LOAD:
         fill = within_format(X87_FILL, goal.target) or fill
@@ -69,7 +70,15 @@ def _trimmed(trial: Trial, page_budget: int, floor: int) -> Trial:
 
 
 def find_state(block: Block, goal: Goal, state: State, budget: int = _TRIALS) -> Search[Trial]:
-    """The best trial. It succeeded if it has `goal.least` copies."""
+    """The best trial. It succeeded if it has `goal.least` copies; else its fault is one of this very block."""
+    if (stand_in := with_operands_touched(block, goal)) is not block:
+        trial = yield from _within_cache(stand_in, goal, state, budget)
+        if trial.copies >= goal.least:
+            return trial
+    return (yield from _within_cache(block, goal, state, budget))
+
+
+def _within_cache(block: Block, goal: Goal, state: State, budget: int) -> Search[Trial]:
     best = yield from _climb(block, goal, state, budget)
     if goal.target or (best.fault is None and len(best.pages) <= _GROWTH_PAGES):
         return best
@@ -84,13 +93,12 @@ def find_state(block: Block, goal: Goal, state: State, budget: int = _TRIALS) ->
     return _trimmed(best, bisect_left(best.touched_in, 2) + _GROWTH_PAGES, goal.ample)
 
 
-def stretched(block: Block, goal: Goal, trial: Trial) -> Search[Trial]:
+def stretched(goal: Goal, trial: Trial) -> Search[Trial]:
     """The trial with more turns of a real loop, if they need no further page."""
     if not goal.most > trial.copies == goal.body.copies:
         return trial
-    longer = yield from attempt(
-        block, trial.state._replace(page_limit=len(trial.pages)), counted_loop(block, goal.most)
-    )
+    state = trial.state._replace(page_limit=len(trial.pages))
+    longer = yield from attempt(trial.block, state, counted_loop(trial.block, goal.most))
     return trial if longer.fault else trial._replace(copies=goal.most)
 
 

@@ -4,28 +4,48 @@ from msgspec.structs import replace
 
 from blockmeter_schemas.rows import PAGE_SIZE, Annotation, Memory
 from blockmeter_workers.annotation.goal import Goal
+from blockmeter_workers.annotation.init import NO_INIT
 from blockmeter_workers.annotation.own_loop import still_closes
 from blockmeter_workers.annotation.record import check, state_of
 from blockmeter_workers.annotation.trial import Search, attempt
 from blockmeter_workers.annotation.values import LINE
 from blockmeter_workers.sandbox.layout import RIP_DATA
 from blockmeter_workers.x86.block import Block, BlockError
-from blockmeter_workers.x86.facts import RIP_RELATIVE
+from blockmeter_workers.x86.facts import RIP_RELATIVE, RSP
+from blockmeter_workers.x86.rip import placed_operands
+
+_STACK, _STACK_PAGES = 0x7FFE_0000_0800, 4  # on either side
 
 
 def _with_rip_data(block: Block, given: Annotation) -> Annotation:
     """Our code does not stand where the annotation's author put it, so RIP-relative operands get data of their own."""
-    end = RIP_DATA + LINE * sum(bool(facts.traits & RIP_RELATIVE) for facts in block.instructions)
+    end = RIP_DATA + LINE + max(operand.target for operand in placed_operands(block))
     model = given.memory[0] if given.memory else Memory([], "0x0")
     pages = list(range(RIP_DATA - RIP_DATA % PAGE_SIZE, end + PAGE_SIZE, PAGE_SIZE))
     return replace(given, memory=[*given.memory, replace(model, pages=pages)], rip_data=RIP_DATA, code_address=None)
+
+
+def _with_stack(given: Annotation) -> Annotation:
+    """llvm-exegesis runs a snippet on a real stack, so a state made for it need not have one."""
+    pages = [(_STACK // PAGE_SIZE + step) * PAGE_SIZE for step in range(-_STACK_PAGES, _STACK_PAGES + 1)]
+    return replace(
+        given,
+        registers=given.registers | {"RSP": hex(_STACK)},
+        memory=[Memory(pages, "0x0"), *given.memory],
+        frames=given.frames and given.frames + len(pages),
+    )
 
 
 def verify(block: Block, branch: bytes | None, given: Annotation, goal: Goal) -> Search[Annotation]:
     """The annotation with the copies that it was seen to hold for. `branch` is a back-edge that may be kept."""
     if block.traits & RIP_RELATIVE and given.rip_data is None and not goal.target:
         given = _with_rip_data(block, given)
+    if block.inputs >> RSP & 1 and "RSP" not in given.registers and not goal.target:
+        given = _with_stack(given)
     check(given)
+    if goal.init is not NO_INIT:
+        registers = goal.init.apply(state_of(given).registers)
+        given = replace(given, registers={name: hex(value) for name, value in registers.items()})
     if branch and (yield from still_closes(block, branch, given, goal)):
         return given
     given = replace(given, loop_exit=None)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from blockmeter_workers.annotation.record import fits
 from blockmeter_workers.annotation.values import WORD, pointer
+from blockmeter_workers.sandbox.layout import LOWEST_PAGE
 from blockmeter_workers.x86.block import BlockError
 from blockmeter_workers.x86.facts import GPR_NAMES
 
@@ -20,9 +21,10 @@ class Init(NamedTuple):
 
     def apply(self, registers: Mapping[str, int]) -> Mapping[str, int]:
         fixed = {**registers, **self.values}
-        for name, (other, _) in self.follows.items():
-            if other not in self.values:  # if either must be a pointer, both are
-                fixed[other] = max(fixed.get(other, pointer(GPR_NAMES.index(other))), registers.get(name, 0))
+        for name, (other, offset) in self.follows.items():
+            leader = fixed.setdefault(other, pointer(GPR_NAMES.index(other)))
+            if other not in self.values and leader < LOWEST_PAGE <= registers.get(name, 0):
+                fixed[other] = registers[name] - offset & WORD  # if either must be a pointer, both are
         return fixed | {name: fixed[other] + offset & WORD for name, (other, offset) in self.follows.items()}
 
 
@@ -48,10 +50,12 @@ def init_of(columns: Mapping[str, str]) -> Init:
         if match["number"]:
             value, width = _integer(match["number"]), 32 if match["name"] in _LOW_HALVES else 64
             values[name] = value % (1 << width) if -(1 << width - 1) <= value < 0 else value
-            if not fits(name, values[name]) or (width == 32 and values[name] >> 32):
+            if not fits(name, 0):
                 raise BlockError(
-                    "bad_init", f"`{shown}` in the init column names no register that can hold that value."
+                    "bad_init", f"`{shown}` in the init column must name a register like rcx, ecx or xmm0."
                 )
+            if not fits(name, values[name]) or (width == 32 and values[name] >> 32):
+                raise BlockError("bad_init", f"`{shown}` in the init column gives more than the register can hold.")
         else:
             other = _LOW_HALVES.get(match["other"], match["other"])
             if name not in GPR_NAMES or other not in GPR_NAMES:

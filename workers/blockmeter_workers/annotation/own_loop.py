@@ -68,8 +68,9 @@ def _confirm(
     return (long, short) if short and short.copies == long.copies - fewer else None
 
 
-def close_loop(block: Block, branch: bytes, found: Trial, goal: Goal) -> Search[Annotation | None]:
+def close_loop(branch: bytes, found: Trial, goal: Goal) -> Search[Annotation | None]:
     """An annotation for the block with its branch, from a state in which it runs without."""
+    block = found.block
     setters = [place for place, facts in enumerate(block.instructions) if decoded(facts.code).rflags_modified]
     if not setters:
         return None

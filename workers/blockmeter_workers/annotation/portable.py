@@ -17,12 +17,11 @@ from blockmeter_workers.x86.facts import (
     RIP_RELATIVE,
     STORES,
     VECTORS,
-    VEX,
     X87,
     bits,
     decoded,
 )
-from blockmeter_workers.x86.operands import alignment_needed
+from blockmeter_workers.x86.operands import checks_alignment
 
 _REACH = 1 << 31
 _SET_UP_PAGES = 2  # by which another tool's set-up code may move the block
@@ -34,20 +33,13 @@ def _obstacle(block: Block, index: int, target: Target) -> str | None:
     if facts.traits & RIP_RELATIVE and facts.traits & (LOADS | STORES):
         if target == "gematria":
             return "is RIP-relative, and the format has no code address"
-        if facts.traits & STORES or (alignment_needed(facts.code) > 1 and _checks_alignment(block, index)):
+        if facts.traits & STORES or checks_alignment(facts.code):
             return "is RIP-relative and stored or aligned, and the format cannot fix the block's address"
         if (decoded(facts.code).ip_rel_memory_address + _MARGIN) % (1 << 64) < PROGRAM_ROOM + 2 * _MARGIN:
             return "reads what would be the block's own code"
     if facts.addresses and inputs_behind(block, index, facts.addresses) >> CODE_ADDRESS & 1:
         return "takes its address from a RIP-relative operand, and the format cannot fix the block's address"
     return None
-
-
-def _checks_alignment(block: Block, index: int) -> bool:
-    mnemonic = block.text(index).split()[0]
-    if block.instructions[index].traits & VEX:
-        return mnemonic.startswith(("vmovap", "vmovdqa", "vmovnt"))
-    return mnemonic not in ("movups", "movupd", "movdqu", "lddqu")
 
 
 def require_portable(block: Block, target: Target) -> None:

@@ -8,7 +8,6 @@ from blockmeter_workers.annotation.adaptation import (
     closing_target,
     with_chance_removed,
     with_count_reloaded,
-    with_faulting_prefetches,
     with_level_x87_stack,
     without_closing_branch,
 )
@@ -24,7 +23,7 @@ from blockmeter_workers.annotation.trial import Search, run_searches
 from blockmeter_workers.sandbox.process import Sandbox
 from blockmeter_workers.x86.block import Block, BlockError, decode_hex
 from blockmeter_workers.x86.dataflow import address_by_chance
-from blockmeter_workers.x86.facts import ATOMIC, DATA_DEPENDENT, PREFETCH
+from blockmeter_workers.x86.facts import ATOMIC, DATA_DEPENDENT
 from blockmeter_workers.x86.loops import free_register
 
 _BATCH_ROWS, _BATCH_DIGITS = 256, 128 << 10
@@ -52,12 +51,11 @@ def _find(
     if mended:
         block, goal, branch = mended.block, goal_of(mended.block), None
         changes.append(mended.change)
-    searched = with_faulting_prefetches(block) if block.traits & PREFETCH else block
-    trial = yield from find_state(searched, goal, first_state(searched, goal))
-    if trial.copies < goal.least and (searched is not block or aligned):
+    trial = yield from find_state(block, goal, first_state(block, goal))
+    if trial.copies < goal.least and aligned:
         culprit = trial.fault and trial.fault.instruction
-        aligned = aligned and culprit is not None and bool(block.instructions[culprit].traits & ATOMIC)
-        searched, goal = block, goal_of(block)
+        aligned = culprit is not None and bool(block.instructions[culprit].traits & ATOMIC)
+        goal = goal_of(block)
         trial = yield from find_state(block, goal, first_state(block, goal))
     if trial.fault and trial.copies < goal.least:
         adapted = None if options.target else (yield from adapt(block, trial, goal_of))
@@ -65,10 +63,10 @@ def _find(
             raise trial.fault.error(block, trial.copies)
         block, trial, more = adapted
         changes += more
-    elif branch and (closed := (yield from close_loop(searched, branch, trial, goal))):
+    elif branch and (closed := (yield from close_loop(branch, trial, goal))):
         return block, closed
     elif options.mode == "loop":
-        trial = yield from stretched(searched, goal, trial)
+        trial = yield from stretched(goal, trial)
     annotation = annotation_of(trial.state, trial.pages, trial.copies, free_register(block))
     return block, made_portable(block, annotation) if options.target else annotation
 
@@ -86,7 +84,8 @@ def _annotate_row(row: Row, options: RunOptions) -> Search[Result]:
             block = shortened.block
             changes.append(shortened.change)
         if row.annotation:
-            annotation = yield from verify(block, branch, row.annotation, goal_for(block, options))
+            goal = goal_for(block, options, init_of(row.columns))
+            annotation = yield from verify(block, branch, row.annotation, goal)
         else:
             block, annotation = yield from _find(block, branch, options, init_of(row.columns), changes)
     except BlockError as error:

@@ -35,6 +35,7 @@ class Fault(NamedTuple):
 
 
 class Trial(NamedTuple):
+    block: Block  # that ran, which may be a stand-in
     state: State
     copies: int  # that ran to their end
     fault: Fault | None
@@ -106,11 +107,11 @@ def attempt(block: Block, state: State, body: Body) -> Search[Trial]:
     touches = report[layout.PAGES_AT : layout.PAGES_AT + 2 * min(page_count, layout.MAX_PAGES)].tolist()
     pages, touched_in = touches[::2], [(where - start) // stride for where in touches[1::2]]
     if not number:
-        return Trial(state, body.copies, None, pages, touched_in)
+        return Trial(block, state, body.copies, None, pages, touched_in)
     copy, offset = divmod(rip - start, stride)
     if 0 <= copy <= body.copies:
-        return Trial(state, copy, read_fault(block, report, offset), pages, touched_in)
-    return Trial(state, 0, read_fault(block, report, None), pages, touched_in)
+        return Trial(block, state, copy, read_fault(block, report, offset), pages, touched_in)
+    return Trial(block, state, 0, read_fault(block, report, None), pages, touched_in)
 
 
 def run_searches(sandbox: Sandbox, searches: Sequence[Search[Found]]) -> list[Found]:

@@ -3,7 +3,7 @@
 from blockmeter_schemas.options import Target
 from blockmeter_workers.sandbox.program import DEFAULT_FLAGS, DEFAULT_FPCW, Fill
 from blockmeter_workers.x86.block import Block
-from blockmeter_workers.x86.dataflow import pointer_inputs, x87_stack
+from blockmeter_workers.x86.dataflow import distance_inputs, pointer_inputs, uses_up_count, x87_stack
 from blockmeter_workers.x86.facts import (
     FIRST_MASK,
     FIRST_MMX,
@@ -94,13 +94,16 @@ def repeated(word: int, words: int) -> int:
 def first_registers(block: Block, narrow: bool) -> dict[str, int]:
     """Pointers for what becomes an address, and small distinct numbers for the rest. `narrow` keeps to 64 bits."""
     registers = {}
-    pointers, small = pointer_inputs(block) | 1 << RSP, 0
+    # A small distance would let a store reach a later load, as if two arrays were one.
+    pointers, small = pointer_inputs(block) | distance_inputs(block) | 1 << RSP, 0
     for bit in bits(block.inputs & GPRS):
         if pointers >> bit & 1:
             registers[GPR_NAMES[bit]] = _POINTERS[bit]
         else:
             small += LINE
             registers[GPR_NAMES[bit]] = small
+    if uses_up_count(block):  # the count of the steady state
+        registers["RCX"] = 0
     if block.used <= GPRS and not block.traits & X87:
         return registers
     kind, words = vector_names(block)

@@ -1,6 +1,5 @@
 """Turns a block and its state into the bytes that the child maps and runs."""
 
-import struct
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from blockmeter_workers.sandbox.layout import HEADER, MAX_PAGES, PAGE_ENTRY, PRO
 from blockmeter_workers.x86.assembler import assemble, instruction
 from blockmeter_workers.x86.block import Block
 from blockmeter_workers.x86.facts import GPR_NAMES, LOADS, RIP_RELATIVE, STORES, VEX
+from blockmeter_workers.x86.rip import placed_operands
 
 DEFAULT_MXCSR, DEFAULT_FPCW, DEFAULT_FLAGS = 0x1F80, 0x37F, 0x202
 _STATUS_FLAGS = 0xCD5  # CF, PF, AF, ZF, SF, DF and OF
@@ -20,6 +20,8 @@ _CACHE_LINE = 64
 _LOOP_PLACES = 61
 _FENCE = instruction("lfence")
 _LEAVE = assemble(f"lfence; mov rax, {ROUND_DONE}; jmp rax")
+# A line of long NOPs. With the harness's jump in a loop's cache line, some loops take a cycle more each turn on Zen 5.
+_AFTER_LOOP = bytes.fromhex("0f1f840000000000") * 8
 _POINT_RAX = instruction(f"mov rax, {1 << 63}")[:2]
 _SET_GPR = {name: instruction(f"mov {name.lower()}, {1 << 63}")[:2] for name in GPR_NAMES}
 _IN_HEADER = ("FS", "GS", "EFLAGS", "DF", "MXCSR")
@@ -100,15 +102,10 @@ def _set_up(image: bytearray, registers: Mapping[str, int], vex: bool) -> bytes:
 
 
 def _point_at_data(block: Block, unit: bytes, copies: int, address: int, rip_data: int) -> bytes:
-    """Copies whose RIP-relative operands all reach the same data, with a cache line for each distinct target."""
-    lines: dict[int, int] = {}
-    places, displacements, end = [], [], 0
-    for facts in block.instructions:
-        start, end = end, end + len(facts.code)
-        if facts.displacement_at:
-            target = end + struct.unpack_from("<i", facts.code, facts.displacement_at)[0]
-            places.append(start + facts.displacement_at)
-            displacements.append(rip_data + _CACHE_LINE * lines.setdefault(target, len(lines)) - (address + end))
+    """Copies whose RIP-relative operands all reach the same data."""
+    operands = placed_operands(block)
+    places = [operand.at for operand in operands]
+    displacements = [rip_data + operand.target - (address + operand.end) for operand in operands]
     body = bytearray(unit * copies)
     moved = np.arange(0, len(body), len(unit))[:, None]
     word_at_each_byte = np.ndarray((len(body) - 3,), "<i4", body, 0, (1,))
@@ -131,7 +128,7 @@ def build(
         unit = block.code + body.after_each
         # A branch is predicted slowly at an address where an earlier program's went elsewhere. With a cache line for
         # each length of loop, the same address means the same target.
-        lines = _LOOP_PLACES if body.copies == 1 else 1
+        lines, padding = (_LOOP_PLACES, _AFTER_LOOP) if body.copies == 1 else (1, b"")
         start = len(unit) % lines * _CACHE_LINE + align
         image += bytes((start - len(image) - len(set_up) - len(_FENCE)) % (lines * _CACHE_LINE))
         entries.append(PROGRAM + len(image))
@@ -141,7 +138,7 @@ def build(
             image += _point_at_data(block, unit, body.copies, address, state.rip_data)
         else:
             image += unit * body.copies
-        image += body.after_all + _LEAVE
+        image += body.after_all + padding + _LEAVE
     HEADER.pack_into(
         image,
         0,

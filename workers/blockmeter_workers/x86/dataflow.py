@@ -1,24 +1,36 @@
 """Which of a block's inputs reach its addresses and operands."""
 
+from collections import defaultdict
+
 from blockmeter_workers.x86.block import Block
 from blockmeter_workers.x86.facts import (
     CHANCE,
     CODE_ADDRESS,
     FIRST_X87,
     FLAGS,
+    GPRS,
+    INDEXED,
     LOADS,
     MEMORY,
     NO_SOURCE,
+    RCX,
+    REPEATS,
     RIP_RELATIVE,
     STORES,
     UNPREDICTABLE,
     X87_STACK,
+    Facts,
     bits,
     decoded,
 )
 
 _SOURCES = CODE_ADDRESS + 1
 _X87_REGISTERS = 8
+
+
+def _carry(facts: Facts, origins: list[int]) -> None:
+    if facts.target >= 0:
+        origins[facts.target] = origins[facts.source] if facts.source >= 0 else NO_SOURCE
 
 
 def _follow(block: Block, origins: list[int], stop: int | None = None) -> int:
@@ -28,8 +40,7 @@ def _follow(block: Block, origins: list[int], stop: int | None = None) -> int:
         for base in facts.bases:
             if origins[base] >= 0:
                 pointers |= 1 << origins[base]
-        if facts.target >= 0:
-            origins[facts.target] = origins[facts.source] if facts.source >= 0 else NO_SOURCE
+        _carry(facts, origins)
     return pointers
 
 
@@ -37,6 +48,31 @@ def pointer_inputs(block: Block) -> int:
     """The inputs that become the base of an address in the first two copies."""
     origins = list(range(_SOURCES))
     return _follow(block, origins) | _follow(block, origins)
+
+
+def distance_inputs(block: Block) -> int:
+    """The inputs that set a load and a store from one base apart, as in `[rax+rsi]` and `[rax]`, and are no stride."""
+    if ~block.traits & (LOADS | STORES | INDEXED):
+        return 0
+    origins, bases = list(range(_SOURCES)), 0
+    uses: dict[int, dict[int, int]] = defaultdict(lambda: defaultdict(int))  # traits, by origin of base and index
+    for facts in block.instructions:
+        for base in facts.bases:
+            uses[origins[base]][origins[facts.added] if facts.added >= 0 else NO_SOURCE] |= facts.traits
+            bases |= 1 << base
+        _carry(facts, origins)
+    distances = 0
+    for indexes in uses.values():
+        if len(indexes) > 1 and any(traits & STORES for traits in indexes.values()):
+            distances |= sum(1 << index for index in indexes if index >= 0) & GPRS
+    return distances and distances & ~inputs_behind(block, len(block.instructions), bases)
+
+
+def uses_up_count(block: Block) -> bool:
+    """Whether each copy hands the next one the zero that a `rep` leaves in RCX."""
+    if not (block.traits & REPEATS and block.inputs >> RCX & 1):
+        return False
+    return bool(next(facts for facts in reversed(block.instructions) if facts.writes >> RCX & 1).traits & REPEATS)
 
 
 def origin_of(block: Block, index: int, register: int, first_copy: bool) -> int:

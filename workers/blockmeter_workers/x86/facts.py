@@ -18,7 +18,8 @@ NO_SOURCE = -1
 
 # Traits of an instruction, and of a block that holds it.
 LOADS, STORES, X87, X87_LOAD, MMX, VEX, YMM, ZMM, RIP_RELATIVE, DATA_DEPENDENT, SLOW = (1 << bit for bit in range(11))
-PREFETCH, UNPREDICTABLE, ATOMIC = (1 << bit for bit in range(11, 14))
+UNPREDICTABLE, ATOMIC, INDEXED, REPEATS = (1 << bit for bit in range(11, 15))
+MAY_NOT_FAULT = 1 << 15  # a prefetch or a masked access
 
 
 IcedId = Any  # iced-x86's enumerations are modules of integers, while its stubs call them classes
@@ -63,6 +64,7 @@ class Facts(NamedTuple):
     traits: int
     addresses: int  # registers that form the address of an access
     bases: tuple[int, ...]  # those of them that play the pointer's part
+    added: int  # the general register that is added to such a base
     target: int  # the general register that receives the result
     source: int  # the operand that the result most plainly comes from
     x87_pushes: int
@@ -115,8 +117,6 @@ def _traits_of_form(form: IcedId) -> int:
         traits |= X87
     if any(part in mnemonic for part in _DATA_DEPENDENT):
         traits |= DATA_DEPENDENT
-    if mnemonic.startswith("PREFETCH"):
-        traits |= PREFETCH
     if mnemonic in ("RDTSC", "RDTSCP", "RDRAND", "RDSEED", "RDPID", "RDPRU"):
         traits |= UNPREDICTABLE
     return traits | (SLOW if mnemonic in _SLOW else 0)
@@ -166,7 +166,7 @@ def facts_of(code: bytes) -> Facts:
         sizes = [_REGISTER[instruction.op_register(n)][1] for n in range(instruction.op_count)]
         widest = max([*sizes, _REGISTER[instruction.memory_index][1]])
         traits |= ZMM if widest == 64 else YMM if widest == 32 else 0
-    bases = []
+    bases, added = [], NO_SOURCE
     for memory in info.used_memory():
         traits |= STORES if memory.access in _WRITES else 0
         traits |= LOADS if memory.access not in (OpAccess.WRITE, OpAccess.COND_WRITE) else 0
@@ -175,18 +175,25 @@ def facts_of(code: bytes) -> Facts:
         # A large displacement or a segment base is the pointer itself, and leaves the register an index.
         if base >= 0 and segment < 0 and not 1 << 20 <= memory.displacement < 1 << 31:
             bases.append(base)
+            if 0 <= index < FIRST_VECTOR:
+                traits, added = traits | INDEXED, index
         elif base < 0 <= index and segment < 0 and not 1 << 16 <= memory.displacement < 1 << 31:
             bases.append(index)
+    if instruction.op_mask or "MASKMOV" in mnemonic or mnemonic.startswith("PREFETCH"):
+        kinds = map(instruction.op_kind, range(instruction.op_count))
+        traits |= MAY_NOT_FAULT if OpKind.MEMORY in kinds and not instruction.is_vsib else 0
     if instruction.has_lock_prefix or (mnemonic == "XCHG" and traits & STORES):
         traits |= ATOMIC
     if traits & X87 and traits & LOADS:
         traits |= X87_LOAD
     if instruction.is_string_instruction and (instruction.has_rep_prefix or instruction.has_repne_prefix):
-        traits |= DATA_DEPENDENT
+        traits |= DATA_DEPENDENT | REPEATS
     if instruction.is_ip_rel_memory_operand:
         traits |= RIP_RELATIVE
         displacement_at = decoder.get_constant_offsets(instruction).displacement_offset
     pushes = -instruction.fpu_stack_increment_info().increment if traits & X87 else 0
     target, source = _flow(instruction, mnemonic, reads, writes)
     refusal = _refusal(instruction, mnemonic)
-    return Facts(code, reads, writes, traits, addresses, tuple(bases), target, source, pushes, displacement_at, refusal)
+    return Facts(
+        code, reads, writes, traits, addresses, tuple(bases), added, target, source, pushes, displacement_at, refusal
+    )
