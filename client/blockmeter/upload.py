@@ -3,7 +3,6 @@
 import io
 import os
 import re
-import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -41,7 +40,7 @@ def opened(blocks: Blocks) -> Iterator[Upload]:
             path = Path(blocks)
             name = os.fsencode(path.name).decode(errors="replace")
             try:
-                blocks = _folder(path, files) if path.is_dir() else files.enter_context(path.open("rb"))
+                blocks = _folder(path) if path.is_dir() else files.enter_context(path.open("rb"))
             except OSError as error:
                 raise InputError(f"Cannot read {path}: {error.strerror}.") from None
         body: Iterable[bytes]
@@ -70,22 +69,17 @@ def rows_of(blocks: Blocks, hex_column: str | None = None) -> Iterator[Row]:
             raise type(error)(f"{source.name}: {error}" if source.name else str(error)) from None
 
 
-def _folder(folder: Path, files: ExitStack) -> Iterator[Row] | IO[bytes]:
-    """A folder's assembly files, else the files of a `gematria` export, with `2.json` before `10.json`."""
+def _folder(folder: Path) -> Iterator[Row]:
+    """A folder's assembly files, else its JSON files, as of a `gematria` export, with `2.json` before `10.json`."""
     paths = [path for path in folder.iterdir() if path.is_file()]
     paths.sort(key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name))
     if assembly := [path for path in paths if path.suffix.lower() in (*SUFFIXES, ".test")]:
         from blockmeter.assembly import folder_rows
 
         return folder_rows(assembly)
-    if not (documents := [path for path in paths if re.fullmatch(r"\d+\.json", path.name)]):
-        raise InputError(f"Cannot read {folder}: it is a folder with no .s, .asm, .test or numbered .json files.")
-    joined = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-    for path in documents:
-        with path.open("rb") as file:
-            shutil.copyfileobj(file, joined)
-    joined.seek(0)
-    return joined
+    if not (documents := [path for path in paths if path.name.lower().endswith((".json", ".json.gz"))]):
+        raise InputError(f"Cannot read {folder}: it is a folder with no .s, .asm, .test or .json files.")
+    return (row for path in documents for row in rows_of(path))
 
 
 def _file_body(file: IO[bytes], files: ExitStack) -> Iterable[bytes]:

@@ -261,6 +261,12 @@ def test_a_portable_state_lasts_for_ten_thousand_instructions(annotated, target)
     assert annotated("movzx esi, byte [rsi]", target=target).error.code == "unmappable"
 
 
+def test_a_state_that_we_made_for_timing_is_found_anew_for_a_format(annotated):
+    block = "mov rax, [rbx]; addps xmm0, [rax]"
+    for_timing = annotated(block).annotation
+    assert annotated(block, annotation=for_timing, target="gematria") == annotated(block, target="gematria")
+
+
 def test_a_portable_state_defines_what_llvm_reads_and_works_when_given_back(annotated):
     block = H("31c0 488b0d00001000 a4")  # xor eax, eax; mov rcx, [rip+0x100000]; movsb
     annotation = annotated(block, target="tfrecord-annotations").annotation

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain, islice
 
 import msgspec
@@ -14,6 +15,7 @@ from blockmeter_schemas.formats.spelling import (
     HEX_NAMES,
     LOOSE_HEX_NAMES,
     WHOLE_ROW,
+    is_hex,
     is_plain_hex,
     normalise_hex,
     simplify,
@@ -28,6 +30,7 @@ starts_as_json = re.compile(r'\s*(?:\{\s*["}]|\[\s*(?:["{\[\]]|(?:null|true|fals
 _LAST_LINE = 2**52
 _KEYLESS_ROWS = 32  # so many at the start show that the key has another name
 _NO_KEY = Failure("bad_hex", "The row has no key for its hex.")
+_MANY_VALUES = Failure("bad_hex", "The row's hex is an array or an object, not a JSON string.")
 _NOT_SPACE = re.compile(r"\S")
 _find_end = json.JSONDecoder(parse_int=str, parse_float=str, strict=False).raw_decode
 _decode_block = msgspec.json.Decoder(str | dict[str, Raw]).decode
@@ -49,10 +52,12 @@ def read_json(head: str, texts: Iterator[str], hex_column: str | None) -> Iterat
     rows = _rows(blocks, hex_column)
     keyless: list[Row] = []
     for row in islice(rows, _KEYLESS_ROWS):
-        if row.error is not _NO_KEY:
+        if row.error is not _NO_KEY and row.error is not _MANY_VALUES:
             yield from chain(keyless, [row], rows)
             return
         keyless.append(row)
+    if keyless and keyless[0].error is _MANY_VALUES:
+        raise InputError('The JSON is arranged by column; save it by row, as pandas does with orient="records".')
     if keyless:
         raise InputError(f'The JSON has no "blocks" array and no {hex_column or "hex"!r} key; see --hex-column.')
 
@@ -69,9 +74,17 @@ def _rows(blocks: Iterator[tuple[int, str]], hex_column: str | None) -> Iterator
 
 def is_json_lines(head: str) -> bool:
     lines = [line.strip() for line in head.lstrip().split("\n", 3)[:3]]
-    if re.search(r'"blocks"\s*:\s*\[', lines[0], re.IGNORECASE) or not lines[0].startswith("{"):
+    if not lines[0].startswith("{"):
+        return False
+    if re.search(r'"blocks"\s*:\s*\[', lines[0], re.IGNORECASE):
+        with suppress(msgspec.DecodeError, RecursionError):
+            return _names_hex(_decode_fields(lines[0]))  # then `blocks` is only a column
         return False
     return any(line.startswith("{") and line.endswith("}") for line in lines[:2]) and "[" not in lines[0][-1:]
+
+
+def _names_hex(keys: Iterable[str]) -> bool:
+    return any(simplify(key) in HEX_NAMES for key in keys)
 
 
 def _row(line: int, text: str, hex_column: str | None) -> Row:
@@ -99,6 +112,8 @@ def _block_row(line: int, block: str | Fields, hex_column: str | None) -> Row:
     row = Row(line, normalise_hex(_cell(raw)))
     if key is None:
         row.error = _NO_KEY
+    elif raw.startswith((b"[", b"{")):
+        row.error = _MANY_VALUES
     elif not raw.startswith((b'"', b"null")):
         row.error = Failure("bad_hex", f"The value of {key!r} is not a JSON string.")
     try:
@@ -125,7 +140,10 @@ def _whole_row(row: Row) -> Row:
 def _hex_key(block: Fields, hex_column: str | None) -> str | None:
     keys = {simplify(key): key for key in block}
     names = [simplify(hex_column)] if hex_column else HEX_NAMES + LOOSE_HEX_NAMES
-    return next((keys[name] for name in names if name in keys), None)
+    found = [keys[name] for name in names if name in keys]
+    if len(found) > 1 and simplify(found[0]) in LOOSE_HEX_NAMES:  # `bytes` may be a size, and `code` assembly
+        found.sort(key=lambda key: not ((raw := bytes(block[key])).startswith(b'"') and is_hex(_cell(raw))))
+    return found[0] if found else None
 
 
 def _cell(raw: bytes) -> str:
@@ -172,6 +190,8 @@ class Document:
                     raise self._too_long()
         keys = [key.strip('"') for key, _ in others]
         if has_blocks:
+            if _names_hex(keys):
+                raise InputError('A JSON object has both a "hex" key and a "blocks" array; rename one of them.')
             if option := next((key for key in keys if key in RunOptions.__struct_fields__), None):
                 raise InputError(f"{option!r} is an option, so give it in the query or on the command line.")
         elif any(value.startswith('"') for _, value in others):

@@ -9,7 +9,7 @@ from itertools import islice
 from msgspec import Struct
 
 from blockmeter_schemas.errors import InputError
-from blockmeter_schemas.formats.spelling import HEX_NAMES, LOOSE_HEX_NAMES, is_hex, is_number, simplify
+from blockmeter_schemas.formats.spelling import HEX_NAMES, LOOSE_HEX_NAMES, is_hex, is_number, join_bytes, simplify
 
 SAMPLE_ROWS = 200
 MAX_COLUMNS = 1000
@@ -18,6 +18,7 @@ SEPARATORS = ("\t", ";", "|", ",", " ")
 
 _DECLARED_SEPARATOR = re.compile(r'"?sep=([^"\r\n])"?\s*', re.IGNORECASE)  # Excel's first line
 _HEADING_WORD = re.compile(r"hex|code|block|byte|instr|encod|data|export|report", re.IGNORECASE)
+_MISSING = re.compile(r"#N/A|#[A-Z/0]+[!?]|N/?A|nan|null|None", re.IGNORECASE)  # as spreadsheets and scripts write it
 
 Cells = list[str]
 
@@ -39,6 +40,8 @@ class _Sample:
         self.ends: list[int] = []  # the last line of each row
         reader = csv.reader(lines[first_line - 1 :], delimiter=separator, skipinitialspace=True)
         for cells in islice((cells for cells in reader if "".join(cells).strip()), SAMPLE_ROWS):
+            if separator == ",":
+                join_bytes(cells, next((at for at, cell in enumerate(cells) if "0x" in cell.lower()), 0), len(cells))
             self.rows.append([cell.strip() for cell in cells[:MAX_COLUMNS]])
             self.ends.append(first_line - 1 + reader.line_num)
         hexes = [(index, cell) for cells in self.rows for index, cell in enumerate(cells) if is_hex(cell)]
@@ -55,17 +58,33 @@ class _Sample:
             name = next((name for name in names if name in simple), None)
             # A title may hold the name too; the header is the wider row.
             if name is not None and (not found or _filled(cells) > _filled(self.rows[found[0]])):
-                if any(_is_data(above, len(cells)) for above in self.rows[:row]):
+                if any(self._is_data(above, row, simple.index(name)) for above in range(row)):
                     break
                 found = row, simple.index(name)
         return found
+
+    def _is_data(self, row: int, header_row: int, column: int) -> bool:
+        """Whether a row holds a block, rather than a note above that header."""
+        cells, header = self.rows[row], self.rows[header_row]
+        if is_hex(cells[0]):
+            return True
+        if len(cells) != len(header) or self.ends[header_row] - self.ends[row] > header_row - row:  # a blank line
+            return False
+        lettered = [at for at, cell in enumerate(cells) if is_hex(cell) and not cell.isdigit()]
+        return any(at == column or is_hex(header[at]) for at in lettered)
+
+    def has_row_names(self, header_row: int, column: int) -> bool:
+        """R writes no heading over its row names, so that every column stands one further on than its name."""
+        wider = all(_filled(cells) > len(self.rows[header_row]) for cells in self.rows[header_row + 1 :][:5])
+        return wider and self.lettered[column + 1] > self.lettered[column]
 
     def merit(self, names: Sequence[str]) -> tuple[bool, int, int, bool]:
         named = self.find_name(names)
         if self.separator == " " and named:
             # "hex dump of a loop" is a title, not a header of five columns.
             header, below = self.rows[named[0]], self.rows[named[0] + 1 :]
-            named = named if below and all(len(cells) == len(header) for cells in below) else None
+            width = len(header) + self.has_row_names(*named)
+            named = named if 2 * sum(len(cells) == width for cells in below) > len(below) else None
         return (
             named is not None,
             max(self.lettered.values(), default=0),
@@ -95,8 +114,10 @@ def find_layout(lines: Sequence[str], hex_column: str | None) -> Layout:
         named = loose
     header_row: int | None
     if named:
-        header_row, index = named[0], number - 1 if number else named[1]
+        header_row, unnamed = named[0], sample.has_row_names(*named)
         header = sample.rows[header_row]
+        header[:0] = [""] * unnamed
+        index = number - 1 if number else named[1] + unnamed
         if not number and [simplify(cell) for cell in header].count(simplify(header[index])) > 1:
             raise InputError(f"Several columns are named {header[index]!r}; choose one by number with --hex-column.")
         data_row = header_row + 1
@@ -121,19 +142,15 @@ def _best_sample(lines: Sequence[str], names: Sequence[str], number: int | None)
         widths = Counter(_filled(cells) for cells in data)
         if widths and 2 * max(widths.values()) > len(data) and not _are_bytes(data):
             return space
-    if len(data) > 1 and not _are_bytes(data) and all(_filled(cells) == 2 and cells[1].isdigit() for cells in data):
-        if number:
+    counted = [cells for cells in data if _filled(cells) > 1 and all(map(is_number, filter(None, cells[1:])))]
+    if 2 * len(counted) > len(data) and not _are_bytes(data):
+        if number or not all(is_hex(cell) for cells in counted for cell in filter(None, cells[1:])):
             return space
         raise InputError(
-            f"In {' '.join(data[0])[:60]!r} the number may be more hex or a second column; "
+            f"In {' '.join(counted[0])[:60]!r} the number may be more hex or a second column; "
             "give --hex-column 1 if it is a column, or remove the spaces if it is hex."
         )
     return best
-
-
-def _is_data(cells: Cells, width: int) -> bool:
-    """Whether a row holds a block, rather than notes above a table of that width."""
-    return is_hex(cells[0]) or (len(cells) == width and any(is_hex(cell) and not cell.isdigit() for cell in cells))
 
 
 def _splits(sample: _Sample) -> bool:
@@ -174,6 +191,8 @@ def _preamble(rows: list[Cells], index: int) -> tuple[int | None, int]:
         is_heading = len(cells) > 1 and all(map(_is_word, cells))
         is_wording = is_heading or _HEADING_WORD.search(cell) or _is_prose(cell)
         is_mistyped = 4 * len(re.findall(r"[0-9a-fA-F\s]", cell)) >= 3 * len(cell) and re.search(r"\d", cell)
+        if _MISSING.fullmatch(cell):
+            return header, row
         if has_numbers or is_mistyped or (len(cells) == len(model) and not numeric and not is_wording):
             return header, row
         if len(model) > 1 and _filled(cells) >= max(2, _filled(model) - 1) and not cells[0].startswith("# "):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from blockmeter_schemas.errors import InputError
-from blockmeter_schemas.formats.spelling import is_hex
+from blockmeter_schemas.formats.spelling import HEX_NAMES, is_hex, simplify
 
 SUFFIXES = (".s", ".asm")
 LABEL_PREFIX = "__blockmeter_"
@@ -58,8 +58,10 @@ def looks_like_assembly(head: str) -> bool:
     if not all(map(_STATEMENT.fullmatch, code[:3] if marked else code)):
         return False
     # A table of blocks may have a column of assembly.
-    cells = [cell.strip() for line in code for cell in re.split(r"[,;|\t]", line)[1:]]
+    rows = [[cell.strip() for cell in re.split(r"[,;|\t]", line)] for line in code]
+    cells = [cell for row in rows for cell in row[row[0].isalpha() :]]  # `fadd` is hex too
     has_blocks = any(is_hex(cell) and not cell.isdigit() and not cell.lower().startswith("0x") for cell in cells)
+    has_blocks |= any(simplify(cell) in HEX_NAMES for row in rows[:1] for cell in row)
     has_blocks |= all(re.search(r"[,;|\t](?:\d\d)+$", line) for line in code)
     return marked or (any(map(_OPERAND.search, code)) and not has_blocks)
 

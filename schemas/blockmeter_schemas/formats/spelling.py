@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from decimal import Decimal
+from itertools import takewhile
 
 from blockmeter_schemas.errors import InputError
 
@@ -11,6 +12,7 @@ is_number = re.compile(r"\s*[-+]?(?:\d++(?:[.,]\d*+)?|\.\d++)(?:[eE][-+]?\d++)?\
 
 # Every group holds whole bytes, since "4 8" may as well mean 04 08 as 48.
 _is_spelt_hex = re.compile(r"\s*+(?:(?:0x|\\x)?+(?:[0-9a-f]{2})++(?:\s++|,\s*+(?=0x)|(?=\\x)|\Z))++").fullmatch
+_is_c_byte = re.compile(r"\s*0x[0-9a-f]{2}\s*", re.IGNORECASE).fullmatch
 _DECORATION = re.compile(r"0x|\\x|[\s,]")
 _COUNT = re.compile(r"(\d{1,19}(?:\.\d{1,12})?)([kmg]?)")
 _MULTIPLIERS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
@@ -33,6 +35,12 @@ def normalise_hex(text: str) -> str:
     if _is_spelt_hex(lower):
         return _DECORATION.sub("", lower)
     return text if text.strip() else ""
+
+
+def join_bytes(cells: list[str], first: int, most: int) -> None:
+    """Makes one cell again of `0x48, 0x01, 0xd8`, where it stood unquoted between commas."""
+    if len(run := list(takewhile(_is_c_byte, cells[first : first + most]))) > 1:
+        cells[first : first + len(run)] = [",".join(run)]
 
 
 def simplify(name: str) -> str:

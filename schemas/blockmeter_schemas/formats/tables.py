@@ -7,7 +7,7 @@ from itertools import chain
 
 from blockmeter_schemas.errors import LimitError
 from blockmeter_schemas.formats.layout import MAX_COLUMNS, SAMPLE_ROWS, Cells, Layout, find_layout
-from blockmeter_schemas.formats.spelling import is_hex, is_plain_hex, normalise_hex
+from blockmeter_schemas.formats.spelling import is_hex, is_plain_hex, join_bytes, normalise_hex
 from blockmeter_schemas.formats.streams import MAX_LINE_BYTES
 from blockmeter_schemas.rows import Row
 
@@ -72,6 +72,10 @@ def _rows(records: Iterator[tuple[int, Cells]], layout: Layout) -> Iterator[Row]
     for line, cells in records:
         code = cells.pop(index) if index < len(cells) else ""
         if not is_plain_hex(code):
+            if layout.separator == "," and len(cells) >= max(len(header), index + 1):  # more cells than the header has
+                cells.insert(index, code)
+                join_bytes(cells, index, len(cells) - len(header) + 1)
+                code = cells.pop(index)
             if not is_hex(code) and _is_no_row([*cells[:index], code, *cells[index:]], header):
                 continue
             code = normalise_hex(code)

@@ -1,9 +1,11 @@
-"""RIP-relative operands in the formats that run a block's bytes unchanged."""
+"""The limits of the formats that run a block's bytes unchanged."""
 
 from msgspec.structs import replace
 
+from blockmeter_schemas.formats.portable import word_obstacle
 from blockmeter_schemas.options import Target
 from blockmeter_schemas.rows import PAGE_SIZE, Annotation
+from blockmeter_workers.annotation.goal import Goal
 from blockmeter_workers.annotation.values import vector_names
 from blockmeter_workers.sandbox.layout import PROGRAM, PROGRAM_ROOM
 from blockmeter_workers.x86.block import Block, BlockError
@@ -51,6 +53,15 @@ def require_portable(block: Block, target: Target) -> None:
         for index in range(len(block.instructions)):
             if obstacle := _obstacle(block, index, target):
                 raise BlockError("unsupported", f"{block.name(index)} {obstacle}.")
+
+
+def made_for_another_goal(given: Annotation, goal: Goal) -> bool:
+    """Whether this is a state of our own making, as those with `copies` are, that the target could not take."""
+    if not (goal.target and given.copies):
+        return False
+    if given.copies < goal.least or given.rip_data or given.loop_exit:
+        return True
+    return goal.narrow and word_obstacle(given) is not None
 
 
 def _with_code_address(annotation: Annotation) -> Annotation:

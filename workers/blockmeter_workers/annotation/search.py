@@ -17,7 +17,7 @@ from blockmeter_workers.annotation.goal import Goal, goal_for
 from blockmeter_workers.annotation.init import Init, init_of
 from blockmeter_workers.annotation.own_loop import close_loop
 from blockmeter_workers.annotation.pairs import share_state
-from blockmeter_workers.annotation.portable import made_portable, require_portable
+from blockmeter_workers.annotation.portable import made_for_another_goal, made_portable, require_portable
 from blockmeter_workers.annotation.record import annotation_of
 from blockmeter_workers.annotation.trial import Search, run_searches
 from blockmeter_workers.sandbox.process import Sandbox
@@ -83,11 +83,11 @@ def _annotate_row(row: Row, options: RunOptions) -> Search[Result]:
                 branch = block.instructions[-1].code
             block = shortened.block
             changes.append(shortened.change)
-        if row.annotation:
-            goal = goal_for(block, options, init_of(row.columns))
+        init = init_of(row.columns)
+        if row.annotation and not made_for_another_goal(row.annotation, goal := goal_for(block, options, init)):
             annotation = yield from verify(block, branch, row.annotation, goal)
         else:
-            block, annotation = yield from _find(block, branch, options, init_of(row.columns), changes)
+            block, annotation = yield from _find(block, branch, options, init, changes)
     except BlockError as error:
         result.error = error.failure
         return result
