@@ -120,7 +120,7 @@ def function_costs(
     for at, block in enumerate(blocks):
         place = block.function, block.function_address
         cost = costs.setdefault(place, FunctionCost(*place))
-        cycles, status = measured[block.hex]
+        cycles, status = measured[block.hex] if block.decodes else (None, "failed")
         cost.blocks += 1
         cost.bytes += len(block.hex) // 2
         cost.adapted += status == "adapted"

@@ -124,6 +124,7 @@ def test_from_upload_to_block_download_and_retry(page):
     expect(rows(page, "Assembly")).to_contain_text(["imul rax, rax", "add rax, rbx"])
     press(page, "Measure the breakdown")
     expect(rows(page, "Breakdown")).to_contain_text([re.compile(r"imul rax, rax\d"), re.compile(r"add rax, rbx\d")])
+    expect(page.locator(":focus")).to_contain_text("imul rax, rax")
     page.reload()
     expect(rows(page, "Breakdown")).to_have_count(2)
 

@@ -156,3 +156,14 @@ def test_frequencies_weight_the_blocks(binary, served, text):
 def test_frequencies_of_another_binary_are_refused(binary):
     (weights := binary.with_name("weights.csv")).write_text(f"{ADD},1\n")
     assert "No row" in refusal("cost", binary, "--frequencies", weights)
+
+
+def test_code_that_does_not_decode_counts_as_unmeasured(tmp_path, served):
+    unknown = "imul %rax, %rax; .byte 6, 6, 6, 6"
+    bodies = {"half": f"imul %rax, %rax; imul %rax, %rax; je 1f; {unknown}; 1: ret", "none": unknown}
+    source = "".join(
+        f".type {name}, @function; {name}: {body}; .size {name}, . - {name}\n" for name, body in bodies.items()
+    )
+    subprocess.run(["as", "-o", tmp_path / "a.o"], input=source, text=True, check=True)
+    costs = json.loads(blockmeter("cost", tmp_path / "a.o", "--json", env=served).stdout)
+    assert [(cost["function"], cost["unmeasured"]) for cost in costs] == [("half", 0.5), ("none", 1)]

@@ -181,6 +181,18 @@ def test_caps(capped):
     assert_whole(capped, capped.submit(SURE_BLOCKS, 400), 400)
 
 
+@pytest.mark.parametrize("damage", [lambda data: data[:20], lambda data: bytes(len(data))], ids=["cut", "zeroed"])
+def test_damaged_results_are_refused_by_name(capped, damage, tmp_path):
+    job = capped.submit(SURE_BLOCKS, 4)
+    assert_whole(capped, job, 4)
+    path = capped.data_dir / f"jobs/{job}.results"
+    path.write_bytes(damage(path.read_bytes()))
+    for route in ("results", "results/2", f"compare/{job}"):
+        assert capped.http.get(f"/v1/jobs/{job}/{route}").status_code == 410
+    sentence = refusal(capped, "export", job, "--server", capped.url, "-o", str(tmp_path / "out.csv"))
+    assert (f"{path.name} in the data folder is damaged" in sentence, list(tmp_path.iterdir())) == (True, [])
+
+
 def test_a_folder_a_port_and_a_core_have_one_owner(capped, tmp_path):
     port = str(capped.http.base_url.port)
     assert "Another `serve`" in refusal(capped, "serve", "--data-dir", str(capped.data_dir), "--port", "0")
@@ -225,6 +237,18 @@ def test_a_shared_redis_needs_its_password_and_pauses_work_when_full(tmp_path):
             assert_whole(service, job, 300)
     assert "ss/word" not in service.log.read_text()
     assert "ss%2Fword" not in service.log.read_text()
+
+
+def test_a_redis_with_tls_takes_a_certificate_by_a_relative_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    request = "req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=x -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(["openssl", *request.split()], check=True, capture_output=True)
+    port = free_port()
+    options = f"--tls-port {port} --bind 127.0.0.1 --tls-cert-file cert --tls-key-file key --tls-auth-clients no"
+    with redis_server(tmp_path, *options.split()):
+        until(lambda: is_listening(port))
+        with Served(tmp_path, *ONE_CORE, "--redis", f"rediss://127.0.0.1:{port}/0?ssl_ca_certs=cert") as service:
+            assert_whole(service, service.submit(SURE_BLOCKS, 4), 4)
 
 
 def test_a_full_disk_pauses_work(tmp_path):

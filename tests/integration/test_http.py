@@ -53,6 +53,18 @@ def test_an_export_reports_what_it_left_out(http, job):
     assert sum(report["left_out"].values()) + len(answer.text.splitlines()) == 4
 
 
+@pytest.mark.parametrize("route", ["/export?status=ok", "/results?stauts=ok", "?wiat=5"])
+def test_an_unknown_option_is_not_passed_over(http, job, route):
+    answer = http.get(job + route)
+    assert (answer.status_code, "there is no such option" in answer.json()["detail"]) == (422, True)
+
+
+def test_one_key_cannot_retry_two_jobs(http):
+    jobs = [path_of(http.post("/v1/jobs", content=rows)) for rows in (b"90\nzz\n", b"91\nzz\n")]
+    assert [http.get(job, params={"wait": 50}).json()["state"] for job in jobs] == ["done", "done"]
+    assert [http.post(f"{job}/retry", headers={"Idempotency-Key": "r"}).status_code for job in jobs] == [202, 409]
+
+
 def test_a_retry_runs_the_failed_rows_and_jobs_join(http, job):
     again = path_of(http.post(f"{job}/retry"))
     assert http.get(again, params={"wait": 50}).json()["retry_of"] == job[-12:]

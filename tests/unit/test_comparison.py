@@ -204,3 +204,10 @@ def test_the_page_keeps_text_as_text_and_the_plot_needs_no_style(compare):
     squares = [part.attrib for part in ElementTree.fromstring(found.plot) if part.get("width") == "6"]
     above_diagonal = [414 - int(square["x"]) - int(square["y"]) for square in squares]
     assert above_diagonal[0] > 100 and above_diagonal[1:] == [0]
+
+
+def test_a_block_pairs_only_with_the_same_init(compare):
+    tied, free = measured(ADD, 8, columns={"init": "rsi=rdi"}), measured(ADD, 0.5, columns={"init": ""})
+    found = compare([tied, free], [measured(ADD, 8, columns={"init": "RSI = RDI"})])
+    assert (found.matched, found.a.unmatched, found.mape, found.warnings) == (1, 1, 0, [])
+    assert "different init" in compare([tied], [measured(ADD, 0.5)]).warnings[0]

@@ -38,8 +38,8 @@ def cost(
     if frequencies and frequencies.exists() and not frequencies.is_file():
         raise InputError(f"The frequencies must be in a plain file, which {frequencies} is not.")
     blocks = list(placed_blocks([binary]))
-    if not blocks:
-        raise InputError(f"{binary} holds no code.")
+    if not (distinct := list(dict.fromkeys(block.hex for block in blocks if block.decodes))):
+        raise InputError(f"{binary} holds no code that blockmeter can decode.")
     weights = read_frequencies(frequencies, frequency_column, binary, blocks) if frequencies else None
     if weights:
         if not (weighted := len(blocks) - weights.weights.count(None)):
@@ -54,7 +54,6 @@ def cost(
         "precision": precision,
         "cpu": cpu,
     }
-    distinct = list(dict.fromkeys(block.hex for block in blocks))
     with finished_job(distinct, submission, cores, server, token) as (client, job):
         costs = function_costs(blocks, client.results(job), weights)
     if json:

@@ -9,6 +9,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from blockmeter_service.api import auth, compare, exports, jobs, monitoring, pages, results, versus
 from blockmeter_service.api.context import Service
 from blockmeter_service.api.problems import DOCUMENTED, answer_problems
+from blockmeter_service.api.queries import refuse_unknown_options
 
 # Unless a route sets its own: nothing in an answer runs, is framed or embedded elsewhere, or stays in a cache.
 _SAFE_HEADERS = {
@@ -32,8 +33,9 @@ def make_app(service: Service) -> FastAPI:
     app = FastAPI(title="blockmeter", version="1", summary="Measures x86-64 basic blocks", openapi_url=None)
     app.state.service = service
     guarded = (jobs, results, exports, compare, versus, monitoring, auth)
+    checks = [Depends(auth.require_access), Depends(refuse_unknown_options)]
     for router in (*(module.router for module in guarded), reference):
-        app.include_router(router, dependencies=[Depends(auth.require_access)], responses=DOCUMENTED)
+        app.include_router(router, dependencies=checks, responses=DOCUMENTED)
     app.include_router(monitoring.open_router)
     app.include_router(pages.open_router)
     answer_problems(app)

@@ -13,6 +13,7 @@ from fastapi import Depends, Request
 from blockmeter_schemas.jobs import ExportReport
 from blockmeter_service.api.sessions import Sessions
 from blockmeter_service.dispatch.dispatcher import Dispatcher
+from blockmeter_service.errors import DamagedError
 from blockmeter_service.settings import Settings
 from blockmeter_service.store.jobs import Store
 from blockmeter_service.store.reading import JobReader
@@ -52,6 +53,8 @@ class Service:
     uploads: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(UPLOADS_AT_ONCE))
     export_reports: OrderedDict[str, ExportReport] = field(default_factory=OrderedDict)
     ended_jobs: OrderedDict[str, bytes] = field(default_factory=OrderedDict)  # as JSON, by id
+    # Found in mid-export, which can then only be cut off; the next attempt is told why.
+    damage: dict[str, DamagedError] = field(default_factory=dict)
     requests: Counter[tuple[str, str, int]] = field(default_factory=Counter)
 
     @cached_property

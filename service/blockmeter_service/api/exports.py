@@ -13,7 +13,7 @@ from blockmeter_schemas.jobs import EXPORT_ID_HEADER, PARTIAL_HEADER, ExportRepo
 from blockmeter_service.api.assembly import disassemble
 from blockmeter_service.api.context import Service, ServiceDep
 from blockmeter_service.api.results import Where
-from blockmeter_service.errors import ConflictError, NotFoundError
+from blockmeter_service.errors import ConflictError, DamagedError, NotFoundError
 from blockmeter_service.store.reading import JobReader
 
 REPORTS_KEPT = 1000
@@ -72,6 +72,9 @@ def _exportable(service: Service, job_id: str, partial: bool) -> JobReader:
             f"Job {job_id} is {job.state}, with results for {job.finished:,} of {job.total:,} rows; "
             "to export only those, use --partial (partial=true)."
         )
+    reader.check_size()
+    if damage := service.damage.pop(job_id, None):
+        raise damage
     return reader
 
 
@@ -88,11 +91,15 @@ def _stream(
 
     def send() -> Iterator[bytes]:
         gathered = bytearray()
-        for data in body:
-            gathered += data
-            if len(gathered) >= SEND_BYTES:
-                yield bytes(gathered)
-                gathered.clear()
+        try:
+            for data in body:
+                gathered += data
+                if len(gathered) >= SEND_BYTES:
+                    yield bytes(gathered)
+                    gathered.clear()
+        except DamagedError as error:
+            service.damage[readers[0].job.id] = DamagedError(str(error))
+            raise
         notes = [f"It holds the rows that were timed on {report.cores} cores."] if report.cores else []
         service.export_reports[export_id] = ExportReport(left_out=report.counts, notes=notes)
         if len(service.export_reports) > REPORTS_KEPT:

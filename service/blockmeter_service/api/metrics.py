@@ -14,7 +14,7 @@ CONTENT_TYPE = "text/plain; version=0.0.4"
 _WORKER_GAUGES = {
     "blocks_per_second": "Results finished lately",
     "ghz": "Clock speed",
-    "noise": "Spread of the calibration chain, as a fraction",
+    "noise": "Median half-width of the latest intervals, as a fraction",
     "celsius": "Temperature",
 }
 

@@ -9,11 +9,12 @@ from starlette.requests import ClientDisconnect
 
 from blockmeter_schemas.errors import BlockmeterError, InputError, LimitError
 from blockmeter_schemas.jobs import Problem
-from blockmeter_service.errors import ConflictError, DiskFullError, NotFoundError, QueueFullError
+from blockmeter_service.errors import ConflictError, DamagedError, DiskFullError, NotFoundError, QueueFullError
 
 _STATUS: dict[type, int] = {
     NotFoundError: 404,
     ConflictError: 409,
+    DamagedError: 410,
     LimitError: 413,
     InputError: 422,
     QueueFullError: 429,
@@ -30,9 +31,8 @@ def answer_problems(app: FastAPI) -> None:
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> JSONResponse:
         first = error.errors()[0]
-        reason = "there is no such option" if first["type"] == "extra_forbidden" else first["msg"]
         name = str(first["loc"][:2][-1])[:40]
-        return _problem(422, f"Cannot use `{name}`: {reason.removeprefix('Value error, ').rstrip('.')}.")
+        return _problem(422, f"Cannot use `{name}`: {first['msg'].removeprefix('Value error, ').rstrip('.')}.")
 
     @app.exception_handler(ClientDisconnect)
     async def cut_short(*_: object) -> JSONResponse:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import anyio
 import msgspec
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from blockmeter_schemas.errors import InputError, LimitError
 from blockmeter_schemas.formats.reading import ReadOptions, read_rows
@@ -43,8 +43,6 @@ _BODY: dict[str, Any] = {
 
 
 class VersusOptions(Record):
-    model_config = ConfigDict(extra="forbid")
-
     per: str | None = Field(None, min_length=1, max_length=255, description="The column to divide cycles by")
     name: str = Field("versus", max_length=255)
     hex_column: str | None = Field(None, max_length=255)

@@ -20,10 +20,11 @@ def pair(a: Sample, b: Sample) -> tuple[Paired, Paired]:
     """Pairs come in the order in which their keys first appear in A."""
     numbers: dict[str, int] = {}
     fresh = count()
-    sides = [
-        _medians(sample, np.fromiter(map(numbers.setdefault, sample.keys, fresh), np.intp, len(sample.keys)))
-        for sample in (a, b)
-    ]
+    by_state = a.by_bytes and b.by_bytes and a.inits and b.inits  # one block in two states is two measurements
+    sides = []
+    for sample in (a, b):
+        keys = [f"{key} {sample.state(row)}" for row, key in enumerate(sample.keys)] if by_state else sample.keys
+        sides.append(_medians(sample, np.fromiter(map(numbers.setdefault, keys, fresh), np.intp, len(keys))))
     common, *places = np.intersect1d(sides[0][0], sides[1][0], assume_unique=True, return_indices=True)
     first, second = (
         Paired(rows[at], repeats, len(rows) - len(common)) for (_, rows, repeats), at in zip(sides, places, strict=True)

@@ -255,6 +255,6 @@ def _gather(name: str, column: str, per: int | None, batches: Iterable[Cells]) -
     cpu, mode, clock = (sorted(filter(None, seen))[:8] for seen in conditions.values())
     shared, limited = (np.array(kept[flag], bool) if flag in kept else None for flag in _FLAGS)
     lines, low, high = np.array(kept["line"], np.intp), floats("cycles_low"), floats("cycles_high")
-    return Sample(
-        name, column, per, keys, hexes, lines, cycles, low, high, shared, limited, inits, cpu, mode, clock, +left_out
-    )
+    sample = Sample(name, column, per, keys, hexes, lines, cycles, low, high, shared, limited, inits, cpu, mode, clock)
+    sample.left_out, sample.by_bytes = +left_out, "key" not in kept
+    return sample

@@ -92,6 +92,10 @@ def _differing_conditions(a: Sample, b: Sample, rows_a: Indices, rows_b: Indices
                 f"shared_core differs: of the matched blocks, {(shared_a & ~shared_b).sum():,} ran beside a busy "
                 f"hyperthread only in A, and {(shared_b & ~shared_a).sum():,} only in B."
             )
+    if (a.inits or b.inits) and a.cpu and b.cpu:  # a prediction has no state
+        pairs_of_rows = zip(rows_a.tolist(), rows_b.tolist(), strict=True)
+        if states := sum(a.state(first) != b.state(second) for first, second in pairs_of_rows):
+            yield f"In {states:,} of the pairs the two sides ran with a different init."
     if a.hexes is not a.keys or b.hexes is not b.keys:
         pairs = zip(map(a.hexes.__getitem__, rows_a.tolist()), map(b.hexes.__getitem__, rows_b.tolist()), strict=True)
         if changed := sum(1 for first, second in pairs if first != second and first and second):

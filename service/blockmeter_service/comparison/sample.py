@@ -30,6 +30,7 @@ class Sample:
     mode: list[str] = field(default_factory=list)
     clock: list[str] = field(default_factory=list)
     left_out: Counter[str] = field(default_factory=Counter)
+    by_bytes: bool = False  # whether the keys are the blocks themselves
 
     def bounds(self, rows: Indices) -> tuple[Floats, Floats]:
         """A value is its own bounds if it has no interval, or was edited and now lies outside it."""
@@ -39,6 +40,9 @@ class Sample:
         low, high = self.low[rows], self.high[rows]
         inside = (low <= cycles) & (cycles <= high) & np.isfinite(low) & np.isfinite(high)
         return np.where(inside, low, cycles), np.where(inside, high, cycles)
+
+    def state(self, row: int) -> str:
+        return "".join(self.inits.get(row, "").lower().split())
 
     def add_unfinished(self, rows: int) -> None:
         self.left_out += Counter({"no result, as the job did not finish": rows})

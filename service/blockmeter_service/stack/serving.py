@@ -37,9 +37,11 @@ def serve(
     """
     from blockmeter_service.settings import load_settings
     from blockmeter_service.store.catalog import Catalog
+    from blockmeter_workers.queue.connection import with_absolute_paths
 
     if token and not (token.isascii() and token.isprintable() and " " not in token):
         raise InputError("The token must be printable ASCII without spaces.")
+    redis = redis and with_absolute_paths(redis)
     folder = (data_dir or default_data_dir()).resolve()
     with ExitStack() as stack:
         try:

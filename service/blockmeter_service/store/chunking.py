@@ -7,7 +7,6 @@ import msgspec
 import zstandard
 
 from blockmeter_schemas.rows import Row
-from blockmeter_service.errors import DamagedError
 
 # Chunks grow with the job, so that a small one is still shared out and a large one costs Redis little.
 FEWEST_ROWS = 32
@@ -44,5 +43,5 @@ def _seal(data: bytes) -> bytes:
 def unseal(chunk: bytes) -> bytes:
     """Damage must fail the job here, and not loop among workers."""
     if not (data := chunk[4:]) or zlib.crc32(data) != int.from_bytes(chunk[:4]):
-        raise DamagedError("Its stored rows are damaged.")
+        raise ValueError("The chunk does not match its checksum.")
     return data

@@ -153,7 +153,7 @@ class Store:
 
     def _write_rows(self, job: StoredJob, rows: Iterable[Row]) -> list[Extent]:
         chunks = []
-        digest = hashlib.sha256(msgspec.json.encode(job.options))
+        digest = hashlib.sha256(msgspec.json.encode((job.options, job.retry_of)))
         with self.rows_path(job.id).open("xb") as file:
             for size, data in chunks_of(rows):
                 self._keep_room()

@@ -1,12 +1,14 @@
 """Reads a job's rows and results back."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
+from zstandard import ZstdError
 
 from blockmeter_schemas.rows import Result, Row
-from blockmeter_service.errors import NotFoundError
+from blockmeter_service.errors import DamagedError, NotFoundError
 from blockmeter_service.store.chunking import unseal
 from blockmeter_service.store.jobs import Store
 from blockmeter_service.store.records import Extent, StoredJob
@@ -21,7 +23,7 @@ class JobReader:
 
     def __init__(self, store: Store, job: StoredJob) -> None:
         self.job = job
-        self._store = store
+        self._rows, self._results = store.rows_path(job.id), store.results_path(job.id)
         self._query = store.catalog.query
 
     def chunks(self, row: int) -> Iterator[Extent]:
@@ -38,7 +40,8 @@ class JobReader:
         return (extent for extent in extents if extent.offset < self.job.results_bytes)
 
     def packed_rows(self, chunk: Extent) -> bytes:
-        return unseal(self._read(self._store.rows_path(self.job.id), chunk.offset, chunk.length))
+        with self._reading(self._rows, chunk.offset, chunk.length) as data:
+            return unseal(data)
 
     def lines(self, piece: Extent, offset: int = 0) -> Iterator[tuple[int, bytes]]:
         """Results with their offsets in the piece, from the frame that holds this offset."""
@@ -48,8 +51,14 @@ class JobReader:
 
     def exceptions(self, piece: Extent) -> list[tuple[int, bytes]]:
         """The results that are not `ok`, each with its offset in the piece."""
-        path = self._store.results_path(self.job.id)
-        return unpack_exceptions(self._read(path, piece.offset + piece.length, piece.exceptions_length))
+        with self._reading(self._results, piece.offset + piece.length, piece.exceptions_length) as data:
+            return unpack_exceptions(data)
+
+    def check_size(self) -> None:
+        """Raises if the results are gone or cut short."""
+        if self.job.results_bytes:
+            with self._reading(self._results, self.job.results_bytes - 1, 1):
+                pass
 
     def all_lines(self) -> Iterator[bytes]:
         """JSON Lines in input order. Raises rather than end early."""
@@ -92,15 +101,28 @@ class JobReader:
             start = batch[-1].end
 
     def _frames(self, piece: Extent, first: int = 0) -> Iterator[bytes]:
-        return unpack_lines(self._read(self._store.results_path(self.job.id), piece.offset, piece.length), first)
+        with self._reading(self._results, piece.offset, piece.length) as data:
+            yield from unpack_lines(data, first)
 
-    def _read(self, path: Path, offset: int, length: int) -> bytes:
+    @contextmanager
+    def _reading(self, path: Path, offset: int, length: int) -> Iterator[bytes]:
+        """What fails to unpack these bytes raises DamagedError."""
         try:
             with path.open("rb", buffering=0) as file:
                 file.seek(offset)
-                return file.read(length)
+                data = file.read(length)
         except FileNotFoundError:
             raise self._gone() from None
+        if len(data) < length:
+            raise _damaged(path)
+        try:
+            yield data
+        except (ValueError, msgspec.DecodeError, ZstdError):
+            raise _damaged(path) from None
 
     def _gone(self) -> NotFoundError:
         return NotFoundError(f"The files of job {self.job.id} were deleted.")
+
+
+def _damaged(path: Path) -> DamagedError:
+    return DamagedError(f"The file jobs/{path.name} in the data folder is damaged; restore it from a backup.")

@@ -1,7 +1,9 @@
 """One reading of a Redis URL, for the ledger and for Celery."""
 
 import socket
+from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qsl, urlencode
 
 from redis import BlockingConnectionPool, ConnectionPool, Redis
 from redis.backoff import NoBackoff
@@ -11,6 +13,7 @@ from redis.retry import Retry
 
 from blockmeter_schemas.errors import BlockmeterError, InputError
 
+_TLS_FILES = ("ssl_ca_certs", "ssl_ca_path", "ssl_certfile", "ssl_keyfile")
 OLDEST_REDIS = (6, 2)
 # A peer that vanishes without a word is noticed within seconds.
 SOCKET_OPTIONS: dict[str, Any] = {"socket_timeout": 5, "socket_connect_timeout": 3}
@@ -28,6 +31,13 @@ def url_parts(url: str) -> dict[str, Any]:
     if url.startswith("rediss:"):
         parts = {"ssl_cert_reqs": "required", "ssl_check_hostname": True} | parts
     return parts
+
+
+def with_absolute_paths(url: str) -> str:
+    """For a process that runs in another folder."""
+    address, mark, query = url.partition("?")
+    options = [(name, str(Path(value).absolute()) if name in _TLS_FILES else value) for name, value in parse_qsl(query)]
+    return address + mark + urlencode(options)
 
 
 def connect(url: str, *, one_socket: bool = False) -> Redis:

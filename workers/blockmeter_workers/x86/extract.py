@@ -26,6 +26,7 @@ class PlacedBlock(Struct, gc=False):
     function: str  # its symbol, or `sub_` and its address
     function_address: int
     address: int  # in an object file, addresses count from the start of the section
+    decodes: bool = True  # else these bytes of a function are data, or hold an unknown instruction
 
 
 class ExtractedBlock(Struct, gc=False):
@@ -45,10 +46,10 @@ def placed_blocks(paths: Iterable[Path | str]) -> Iterator[PlacedBlock]:
         for image in read_images(Path(path)):
             for section, regions in image.code:
                 base = 0 if image.is_object else section.address
-                for name, function, start, end in Cutter(section, image.sections).blocks(regions):
+                for name, function, start, end, decodes in Cutter(section, image.sections).blocks(regions):
                     code = section.data[start:end].hex()
                     name = name or f"sub_{base + function:x}"
-                    yield PlacedBlock(code, image.binary, name, base + function, base + start)
+                    yield PlacedBlock(code, image.binary, name, base + function, base + start, decodes)
 
 
 def extract_blocks(paths: Iterable[Path | str]) -> Iterator[ExtractedBlock]:
@@ -57,7 +58,7 @@ def extract_blocks(paths: Iterable[Path | str]) -> Iterator[ExtractedBlock]:
     for block in placed_blocks(paths):
         if seen := distinct.get(block.hex):
             seen.count += 1
-        else:
+        elif block.decodes:
             shape = shape_of(bytes.fromhex(block.hex))
             distinct[block.hex] = ExtractedBlock(block.hex, block.binary, block.function, block.address, 1, shape)
     return iter(distinct.values())

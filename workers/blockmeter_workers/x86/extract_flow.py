@@ -1,6 +1,7 @@
 """Cuts a code section into basic blocks, leaving out padding and data."""
 
 import struct
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -30,6 +31,7 @@ class _Run:
         self.end = 0
         self.is_closed = False  # it ended as code does
         self.is_broken = False  # it met bytes that are not code
+        self.broken_block = 0  # where the block that holds them starts
         self.switches = False
 
 
@@ -44,9 +46,10 @@ class Cutter:
         self._kinds = bytearray(self._size + 1)  # at the first byte of each instruction
         self._targets = bytearray(self._size + 1)
         self._called: set[int] = set()
+        self._unread: dict[Region, list[tuple[int, int]]] = defaultdict(list)  # within known functions
 
-    def blocks(self, regions: list[Region]) -> Iterator[tuple[str, int, int, int]]:
-        """Yield each block's function by name and start, and the block's start and end."""
+    def blocks(self, regions: list[Region]) -> Iterator[tuple[str, int, int, int, bool]]:
+        """Yield each block's function by name and start, the block's start and end, and whether it decodes."""
         base = self._section.address
         # Known functions go first, since their branches show where the other regions hold code.
         spans = {region: self._sweep(region) for region in sorted(regions, key=lambda region: not region.is_function)}
@@ -57,7 +60,9 @@ class Cutter:
                     if function is None or (not region.is_function and start != function and start in self._called):
                         name, function = "", start
                     if self._kinds.find(_INSTRUCTION, start, end) >= 0:
-                        yield name, function, start, end
+                        yield name, function, start, end, True
+            for start, end in self._unread[region]:
+                yield region.name, region.start - base, start, end, False
 
     def _split(self, start: int, end: int) -> Iterator[tuple[int, int]]:
         cuts = [start]
@@ -84,8 +89,11 @@ class Cutter:
                         self._targets[target] = 1
             if run.is_broken or not (is_reached or run.is_closed):
                 # Go on from the next place known to be code.
+                unread = run.broken_block if is_reached else at
                 at = self._targets.find(1, (run.end if is_reached else at) + 1, end)
                 at = end if at < 0 else at
+                if region.is_function and run.is_broken:
+                    self._unread[region].append((unread, at))
             else:
                 at = run.end
         if any(run.switches for run in runs):
@@ -112,7 +120,7 @@ class Cutter:
             self._decoder.decode_out(instruction)
             following, mnemonic, flow = instruction.next_ip, instruction.mnemonic, instruction.flow_control
             if mnemonic == Mnemonic.INVALID or following > end or (wary and self._is_unlikely(instruction)):
-                run.end, run.is_closed, run.is_broken = at, False, True
+                run.end, run.is_closed, run.is_broken, run.broken_block = at, False, True, start
                 return run
             kinds[at] = _PADDING if mnemonic == Mnemonic.NOP else _INSTRUCTION
             if flow == FlowControl.NEXT and mnemonic != Mnemonic.HLT:

@@ -32,6 +32,7 @@ export async function blockPage(view, id, line) {
     const options = { mode, precision, align, cpu: job.cpu, breakdown: true, name: `Breakdown of line ${line}, ${jobName(job)}`.slice(0, 255) };
     // An adapted row's annotation belongs to the changed block, so its state is found anew.
     const row = result.status === "ok" ? result : { ...result.columns, hex: result.hex };
+    target.closest("[tabindex]").focus(); // the button is about to go
     target.disabled = true;
     try {
       extraId = (await submit(`${JSON.stringify(row)}\n`, options)).id;
@@ -73,7 +74,7 @@ export async function blockPage(view, id, line) {
             ? card("Assembly", listing("Assembly", assembly.instructions), syntaxSwitch(refresh))
             : card("Input", h("p.code", null, result.hex.slice(0, 2000) || "(empty)")),
           assembly.ran && card("What ran", listing("What ran", assembly.ran)),
-          result.status !== "failed" && card("Breakdown", breakdownContent(extra))),
+          result.status !== "failed" && card("Breakdown", h("div", { tabindex: "-1" }, breakdownContent(extra)))),
         h("div.stack", null,
           result.cycles != null && card("Conditions", conditions(result, job)),
           result.annotation && card("Annotation", annotation(result.annotation)),

@@ -1,0 +1,25 @@
+"""Refuses a query option that its route does not have: a mistyped filter would otherwise pass every row."""
+
+from collections.abc import Iterator
+
+from fastapi import Request
+from fastapi.dependencies.models import Dependant
+from pydantic import BaseModel
+
+from blockmeter_schemas.errors import InputError
+
+
+def _options(dependant: Dependant) -> Iterator[str]:
+    for parameter in dependant.query_params:
+        kind = parameter.field_info.annotation
+        yield from kind.model_fields if isinstance(kind, type) and issubclass(kind, BaseModel) else [parameter.alias]
+    for inner in dependant.dependencies:
+        yield from _options(inner)
+
+
+async def refuse_unknown_options(request: Request) -> None:
+    known = dict.fromkeys(_options(request.scope["route"].dependant))
+    for name in request.query_params:
+        if name not in known:
+            listed = ", ".join(known) or "none"
+            raise InputError(f"Cannot use `{name[:40]}`: there is no such option; this route has {listed}.")
