@@ -1,6 +1,6 @@
 """How many cores one service can feed. Prints JSON.
 
-python -m benchmarks.fleet [--workers 1200] [--rows 30000000] [BLOCKS.csv ...]
+python -m benchmarks.fleet [--workers 1200] [--rows 100000000] [BLOCKS.csv ...]
 
 Simulated workers take wake-ups, claim, hold a piece for as long as real ones just did, send heartbeats, and commit real
 results of one chunk, repeated. Redis and the dispatcher each use one thread, so the busier sets the ceiling.
@@ -10,8 +10,10 @@ results of one chunk, repeated. Redis and the dispatcher each use one thread, so
 import argparse
 import heapq
 import json
+import multiprocessing
 import tempfile
 import time
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -29,31 +31,42 @@ from blockmeter_workers.queue.roster import Report, Roster, kind_of
 from blockmeter_workers.queue.worker import HEARTBEAT_SECONDS, TURN_SECONDS
 
 STAGES: tuple[Stage, ...] = ("benchmark", "annotate")
+PROCESSES = 4  # in one, each simulated worker would wait for all the others' round trips
 WAKE_UP = b"x" * 900  # about the size of Celery's message
 
 
+Payload = Callable[[Stage, int], bytes]
+
+
+def payloads(sample: list[Result]) -> Payload:
+    """Real results for a piece of any size. Sizes are rounded up, so that few payloads need packing."""
+
+    @cache
+    def packed(stage: Stage, size: int) -> bytes:
+        return pack(sample[:size]) if stage == "benchmark" else msgspec.msgpack.encode(Finished.of(sample[:size]))
+
+    return lambda stage, size: packed(stage, size + -size % 100)
+
+
 class Simulation:
-    def __init__(self, url: str, like: Report, count: int, sample: list[Result], seconds: dict[str, float]) -> None:
+    """Some of the workers, one call after another."""
+
+    def __init__(self, url: str, like: Report, cores: range, payload: Payload, seconds: dict[str, float]) -> None:
         self._redis: Any = connect(url)
         self._roster = Roster(self._redis)
         self._kind = kind_of(like.cpu, like.clock)
         self._seconds = seconds
-        self._reports = [msgspec.structs.replace(like, name=f"simulated-{n}", core=n) for n in range(count)]
+        self._reports = [msgspec.structs.replace(like, name=f"simulated-{n}", core=n) for n in cores]
         self._ledgers = [WorkerLedger(self._redis, report.name, self._kind, True) for report in self._reports]
-        self._idle = list(range(count))
+        self._idle = list(range(len(cores)))
         self._held: dict[int, Piece] = {}
         self._due: list[tuple[float, int]] = []
         self._started, self._beats = time.monotonic(), 0
-        self._payload = cache(
-            lambda stage, size: (
-                pack(sample[:size]) if stage == "benchmark" else msgspec.msgpack.encode(Finished.of(sample[:size]))
-            )
-        )
+        self._payload = payload
 
-    def run(self, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        while (now := time.monotonic()) < deadline:
-            self._beat(now)
+    def run(self) -> None:
+        while True:
+            self._beat(now := time.monotonic())
             committed = self._commit(now)
             if not (self._claim(now) or committed):
                 time.sleep(0.001)
@@ -117,7 +130,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="*", type=Path, default=[EXAMPLES])
     parser.add_argument("--workers", type=int, default=1200)
-    parser.add_argument("--rows", type=int, default=30_000_000)
+    parser.add_argument("--rows", type=int, default=100_000_000)
     options = parser.parse_args()
     blocks = blocks_in(options.files)
     with tempfile.TemporaryDirectory() as folder, Served(Path(folder)) as service:
@@ -132,12 +145,18 @@ def main() -> None:
         job_id = service.submit(blocks, options.rows)
         connect(service.redis_url).config_set("maxmemory", f"{192 + options.workers}mb")  # as for so many local cores
         parts = {role: found[0] for role, found in until(service.parts).items() if found}
-        simulation = Simulation(service.redis_url, like, options.workers, sample, seconds)
+        shares = [range(first, options.workers, PROCESSES) for first in range(PROCESSES)]
+        simulations = [Simulation(service.redis_url, like, cores, payloads(sample), seconds) for cores in shares]
+        processes = [multiprocessing.get_context("fork").Process(target=one.run, daemon=True) for one in simulations]
+        for process in processes:
+            process.start()
         marks = []  # only the steady middle of the job counts
         for share in (0.2, 0.85):
             while (rows := finished(service.job(job_id))) < share * options.rows:
-                simulation.run(0.2)
+                time.sleep(0.2)
             marks.append({"rows": rows, "wall": time.monotonic()} | {r: cpu_seconds(p) for r, p in parts.items()})
+        for process in processes:
+            process.kill()
         redis_mb = connect(service.redis_url).info("memory")["used_memory_peak"] // 10**6
     spent = {name: marks[1][name] - marks[0][name] for name in marks[0]}
     core_seconds = spent["rows"] * sum(seconds.values())

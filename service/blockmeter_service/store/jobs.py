@@ -22,6 +22,7 @@ from blockmeter_service.store.records import Extent, StoredJob, now
 from blockmeter_workers.queue.logs import log
 from blockmeter_workers.queue.pieces import Finished, Piece
 
+CACHED_BYTES = 64 << 20  # of a job's results stay in the page cache for its export
 _RECORD = msgspec.msgpack.Decoder(StoredJob)
 _LIVE = "state IN ('queued', 'running')"
 
@@ -111,6 +112,8 @@ class Store:
                     self._index(database, job, piece, results)
                 file.flush()
                 os.fdatasync(file.fileno())
+                if job.results_bytes > CACHED_BYTES:  # filling new pages costs several times more than reusing these
+                    os.posix_fadvise(file.fileno(), CACHED_BYTES, 0, os.POSIX_FADV_DONTNEED)
             following = "SELECT size FROM pieces WHERE job = ? AND start = ?"
             while size := database.execute(following, (job.number, job.settled)).fetchone():
                 job.settled += size[0]

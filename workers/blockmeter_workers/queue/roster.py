@@ -11,6 +11,7 @@ from blockmeter_workers.queue.ledger import PREFIX
 
 SILENT_SECONDS = 5  # a worker that has not reported for so long is taken to be gone
 _REPORTS = PREFIX + "workers"
+_STAMP_AND_STORE = "redis.call('HSET', KEYS[1], ARGV[1], redis.call('TIME')[1] .. ' ' .. ARGV[2])"
 
 
 class Budget(Struct):
@@ -49,17 +50,18 @@ class Roster:
 
     def __init__(self, redis: Redis) -> None:
         self._redis: Any = redis
-        self._decoder = msgspec.msgpack.Decoder(tuple[int, Report])
+        self._decoder = msgspec.msgpack.Decoder(Report)
+        self._store = redis.register_script(_STAMP_AND_STORE)
 
     def report(self, report: Report) -> None:
-        self._redis.hset(_REPORTS, report.name, msgspec.msgpack.encode((self._redis.time()[0], report)))
+        self._store([_REPORTS], [report.name, msgspec.msgpack.encode(report)])
 
     def leave(self, name: str) -> None:
         self._redis.hdel(_REPORTS, name)
 
     def alive(self) -> list[Report]:
         (now, _), values = self._redis.pipeline().time().hvals(_REPORTS).execute()
-        reports = [self._decoder.decode(value) for value in values]
+        reports = [(int(at), self._decoder.decode(data)) for at, data in (value.split(b" ", 1) for value in values)]
         if silent := [report.name for at, report in reports if now - at > SILENT_SECONDS]:
             self._redis.hdel(_REPORTS, *silent)
         return [report for at, report in reports if now - at <= SILENT_SECONDS]
