@@ -30,6 +30,14 @@ def test_a_block_gets_the_registers_that_it_reads_and_the_pages_that_it_touches(
     assert register(result, "RDI") % 4096 != register(result, "RSI") % 4096
 
 
+@pytest.mark.parametrize("base", ["RSP", "RBP", "RBX", "RDI"])
+def test_a_loaded_pointer_does_not_share_the_page_offset_of_its_base(annotated, base):
+    result = annotated(f"mov rax, [{base.lower()}]")
+    (memory,), address = result.annotation.memory, register(result, base)
+    loaded = [int(memory.value, 16) + memory.step * (address // 8 + slot) for slot in range(-4, 16)]
+    assert all((pointer - address) % 4096 for pointer in loaded)
+
+
 def test_a_prefetched_page_is_mapped_if_it_can_be(annotated):
     result = annotated("prefetcht0 [r9+0x200]")
     assert pages(result) == [register(result, "R9") + 0x200 & -4096]

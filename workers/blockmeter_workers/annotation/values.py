@@ -31,15 +31,17 @@ ONE_AS_FLOATS = 0x3FF00000_3F800000  # near 1 as a double, and as each of two fl
 _ONE_EXTENDED = 0x3FFF_80000000_00000000
 
 # Each slot holds another pointer, 11 lines on: neighbours do not overlap, and a chase settles within three loads.
-POINTER_FILL = Fill(0x101A_0540, 11 * LINE, 512)
+# The first is chosen so that the slots near a register's pointer do not point at its own page offset, where a load
+# would wait for an unrelated store.
+POINTER_FILL = Fill(0x101A_0240, 11 * LINE, 512)
 # Normal as a float, a double and an 80-bit number, and as a control word it masks every x87 exception.
 X87_FILL = Fill(0xBFF00000_3F803FFF)
 _FILLS = (
     POINTER_FILL,
-    Fill(0x0000_0140_101A_0540, 11 * LINE, 512),  # pointers whose upper half is no zero divisor
-    Fill(0x101A_0540_101A_0540),  # 32-bit pointers
+    Fill(0x0000_0140_101A_0240, 11 * LINE, 512),  # pointers whose upper half is no zero divisor
+    Fill(0x101A_0240_101A_0240),  # 32-bit pointers
     Fill(0x0000_1240_0000_1240),  # a pointer as 64 bits and a small number as 32
-    Fill(0x101A_0540),  # one pointer everywhere, so that differences vanish
+    Fill(0x101A_0240),  # one pointer everywhere, so that differences vanish
     Fill(0x0000_0040_0000_0040),
     Fill(0x0000_0001_0000_0001),
     Fill(LINE),

@@ -8,7 +8,7 @@ import numpy as np
 
 from blockmeter_workers.cpu import cpu_flags
 from blockmeter_workers.sandbox.harness import ROUND_DONE
-from blockmeter_workers.sandbox.layout import HEADER, MAX_PAGES, PAGE_ENTRY, PROGRAM
+from blockmeter_workers.sandbox.layout import HEADER, MAX_PAGES, PAGE_ENTRY, PROGRAM, SCRATCH
 from blockmeter_workers.x86.assembler import assemble, instruction
 from blockmeter_workers.x86.block import Block
 from blockmeter_workers.x86.facts import GPR_NAMES, LOADS, RIP_RELATIVE, STORES, VEX
@@ -22,6 +22,8 @@ _FENCE = instruction("lfence")
 _LEAVE = assemble(f"lfence; mov rax, {ROUND_DONE}; jmp rax")
 # A line of long NOPs. With the harness's jump in a loop's cache line, some loops take a cycle more each turn on Zen 5.
 _AFTER_LOOP = bytes.fromhex("0f1f840000000000") * 8
+# `lock or byte [rax], 0`. lfence leaves up to a hundred stores pending, and mfence is slower and less steady.
+_FINISH_STORES = instruction(f"mov rax, {SCRATCH}") + bytes.fromhex("f0800800")
 _POINT_RAX = instruction(f"mov rax, {1 << 63}")[:2]
 _SET_GPR = {name: instruction(f"mov {name.lower()}, {1 << 63}")[:2] for name in GPR_NAMES}
 _IN_HEADER = ("FS", "GS", "EFLAGS", "DF", "MXCSR")
@@ -138,7 +140,7 @@ def build(
             image += _point_at_data(block, unit, body.copies, address, state.rip_data)
         else:
             image += unit * body.copies
-        image += body.after_all + padding + _LEAVE
+        image += body.after_all + padding + (_FINISH_STORES if block.traits & STORES else b"") + _LEAVE
     HEADER.pack_into(
         image,
         0,
