@@ -74,7 +74,7 @@ class Client:
         idempotency_key: str | None = None,
     ) -> Job:
         """Start a job from a path, an open file, or any iterable of hex, bytes or mappings with a `hex` key."""
-        with upload.opened(blocks) as source:
+        with upload.opened(blocks, None if hex_column is None else str(hex_column)) as source:
             query = {
                 "name": name or source.name,
                 "mode": mode,

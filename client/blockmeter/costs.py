@@ -15,13 +15,14 @@ from blockmeter_schemas.errors import InputError, LimitError
 from blockmeter_schemas.formats.reading import ReadOptions, read_rows
 from blockmeter_schemas.formats.spelling import normalise_hex, simplify
 from blockmeter_schemas.rows import Result, Row
-from blockmeter_service.comparison.columns import number_column, numbers
+from blockmeter_service.comparison.columns import number_column, numbers, refuse_spilt_numbers
 from blockmeter_workers.x86.extract import PlacedBlock
 
 MAX_FREQUENCIES = 5_000_000
 
 _USUAL = ("frequency", "freq", "weight", "executions", "samples", "count")
 _FIELDS = ("hex", "address", "function")
+_HEADINGS = {field: field for field in _FIELDS} | {"symbol": "function"}
 _is_numbering = re.compile(r"(?:m?bb|(?:basic)?block)?(?:id|idx|index|no|num|number)?").fullmatch
 
 
@@ -52,7 +53,8 @@ def read_frequencies(path: Path, column: str | None, binary: Path, blocks: list[
         if numbering:
             names = [f"{name},{row.columns.pop(numbering, '').strip()}" for name, row in zip(names, rows, strict=True)]
         column = number_column([row.columns for row in rows[:1000]], column, _USUAL, "--frequency-column")
-        values = numbers([row.columns.get(column, "") for row in rows]).tolist()
+        refuse_spilt_numbers((row.columns for row in rows), [*rows[0].columns, column], column)
+        values = numbers([row.columns.get(column, "").removesuffix("%") for row in rows]).tolist()
     except InputError as error:
         raise type(error)(f"{path}: {error}") from None
     weights: dict[str, float] = {}
@@ -76,9 +78,9 @@ def _keyed_rows(path: Path, blocks: list[PlacedBlock]) -> tuple[str, str | None,
         with path.open("rb") as file:
             return list(islice(read_rows(file, ReadOptions(column)), MAX_FREQUENCIES + 1))
 
-    for by in _FIELDS:
+    for heading, by in _HEADINGS.items():
         with suppress(InputError):
-            found = rows(by)
+            found = rows(heading)
             return by, _numbering(by, found), found
     # With no such header, the first column is whatever it names most blocks as. `f1` may be hex or a function.
     with suppress(InputError):
@@ -97,7 +99,9 @@ def _numbering(by: str, rows: list[Row]) -> str | None:
     names = list(rows[0].columns) if rows and by == "function" else []
     if names == ["column_2", "column_3"]:  # llvm-cm's file has no header
         return "column_2"
-    return next((name for name in names if _is_numbering(simplify(name))), None)
+    repeats = len({row.hex for row in rows}) < len(rows)  # without them, an `id` or `index` numbers the rows
+    numberings = (name for name in names if _is_numbering(simplify(name)))
+    return next((name for name in numberings if repeats or "b" in simplify(name).removesuffix("number")), None)
 
 
 def _keys(by: str, blocks: list[PlacedBlock]) -> list[str]:

@@ -32,7 +32,7 @@ class Upload(NamedTuple):
 
 
 @contextmanager
-def opened(blocks: Blocks) -> Iterator[Upload]:
+def opened(blocks: Blocks, hex_column: str | None) -> Iterator[Upload]:
     """Assembly becomes rows here. Any other file is sent as it is."""
     with ExitStack() as files:
         name = None
@@ -40,7 +40,7 @@ def opened(blocks: Blocks) -> Iterator[Upload]:
             path = Path(blocks)
             name = os.fsencode(path.name).decode(errors="replace")
             try:
-                blocks = _folder(path) if path.is_dir() else files.enter_context(path.open("rb"))
+                blocks = _folder(path, hex_column) if path.is_dir() else files.enter_context(path.open("rb"))
             except OSError as error:
                 raise InputError(f"Cannot read {path}: {error.strerror}.") from None
         body: Iterable[bytes]
@@ -60,7 +60,7 @@ def rows_of(blocks: Blocks, hex_column: str | None = None) -> Iterator[Row]:
     """The rows that a service would make of a submission."""
     from blockmeter_schemas.formats.reading import ReadOptions, read_rows
 
-    with opened(blocks) as source, tempfile.TemporaryFile() as file:
+    with opened(blocks, hex_column) as source, tempfile.TemporaryFile() as file:
         file.writelines(source.body)
         file.seek(0)
         try:
@@ -69,7 +69,7 @@ def rows_of(blocks: Blocks, hex_column: str | None = None) -> Iterator[Row]:
             raise type(error)(f"{source.name}: {error}" if source.name else str(error)) from None
 
 
-def _folder(folder: Path) -> Iterator[Row]:
+def _folder(folder: Path, hex_column: str | None) -> Iterator[Row]:
     """A folder's assembly files, else its JSON files, as of a `gematria` export, with `2.json` before `10.json`."""
     paths = [path for path in folder.iterdir() if path.is_file()]
     paths.sort(key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name))
@@ -79,7 +79,7 @@ def _folder(folder: Path) -> Iterator[Row]:
         return folder_rows(assembly)
     if not (documents := [path for path in paths if path.name.lower().endswith((".json", ".json.gz"))]):
         raise InputError(f"Cannot read {folder}: it is a folder with no .s, .asm, .test or .json files.")
-    return (row for path in documents for row in rows_of(path))
+    return (row for path in documents for row in rows_of(path, hex_column))
 
 
 def _file_body(file: IO[bytes], files: ExitStack) -> Iterable[bytes]:

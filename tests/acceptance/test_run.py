@@ -99,6 +99,7 @@ def test_extracted_blocks_can_be_run(on_service, tmp_path):
         ("run in.csv -o in.csv", 1, "is also the input"),
         ("run in.csv --format xml", 1, "no format 'xml'"),
         ("run in.csv --where fast", 1, "--where cannot use"),
+        ("run in.csv --where cycles>2 --where=status=ok", 2, "Give it once"),
         ("run in.csv --breakdown --format bhive", 1, "no room for --breakdown"),
         ("run in.csv --precision 2", 2, "such as 2%"),
         ("run in.csv --limit many", 2, "not a count"),

@@ -1,3 +1,4 @@
+import gzip
 import io
 import socket
 import subprocess
@@ -163,3 +164,13 @@ def test_calls_survive_the_death_of_the_service(x86_64, tmp_path):
         with serving(*options, "--cores", one_core()), client:
             assert [result.hex for result in results.result()] == blocks
             assert [found.id for found in client.jobs()] == [job.id]
+
+
+def test_a_folder_gives_every_json_file_and_names_a_bad_one(client, tmp_path):
+    (tmp_path / "2.json").write_text('[{"mc": "90"}]')
+    (tmp_path / "10.json.gz").write_bytes(gzip.compress(b'[{"mc": "3b31"}]'))
+    job = client.submit(tmp_path, hex_column="mc", annotate_only=True)
+    assert [(result.line, result.hex) for result in client.results(job)] == [(1, "90"), (2, "3b31")]
+    (tmp_path / "more.json").write_text('[{"mc": ')
+    with pytest.raises(InputError, match=r"more\.json: The JSON is malformed"):
+        client.submit(tmp_path, hex_column="mc")

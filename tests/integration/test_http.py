@@ -59,6 +59,10 @@ def test_an_unknown_option_is_not_passed_over(http, job, route):
     assert (answer.status_code, "there is no such option" in answer.json()["detail"]) == (422, True)
 
 
+def test_a_repeated_filter_is_refused(http, job):
+    assert "`where` twice" in http.get(f"{job}/export?where=cycles>2&where=status%3Dok").json()["detail"]
+
+
 def test_one_key_cannot_retry_two_jobs(http):
     jobs = [path_of(http.post("/v1/jobs", content=rows)) for rows in (b"90\nzz\n", b"91\nzz\n")]
     assert [http.get(job, params={"wait": 50}).json()["state"] for job in jobs] == ["done", "done"]

@@ -6,6 +6,8 @@ from xml.etree import ElementTree
 
 import msgspec
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from scipy import stats
 
@@ -207,7 +209,34 @@ def test_the_page_keeps_text_as_text_and_the_plot_needs_no_style(compare):
 
 
 def test_a_block_pairs_only_with_the_same_init(compare):
-    tied, free = measured(ADD, 8, columns={"init": "rsi=rdi"}), measured(ADD, 0.5, columns={"init": ""})
-    found = compare([tied, free], [measured(ADD, 8, columns={"init": "RSI = RDI"})])
+    tied, free = measured(ADD, 8, columns={"init": "rsi=rdi;rcx=16"}), measured(ADD, 0.5, columns={"init": ""})
+    found = compare([tied, free], [measured(ADD, 8, columns={"init": "rcx=0x10, RSI = RDI"})])
     assert (found.matched, found.a.unmatched, found.mape, found.warnings) == (1, 1, 0, [])
     assert "different init" in compare([tied], [measured(ADD, 0.5)]).warnings[0]
+    assert "same one" in compare([tied], [measured(ADD, 8, columns={"init": "rcx=1"})]).warnings[0]
+
+
+def test_a_number_cut_by_its_comma_is_refused(compare):
+    with pytest.raises(InputError, match="'3,25', a cell more"):
+        compare([measured(ADD, 1)], f"hex,cycles\n{ADD},1\n{IMUL},3,25\n")
+
+
+def test_hex_column_leaves_our_own_table_alone(tmp_path):
+    (tmp_path / "a").write_bytes(exported([measured(ADD, 1)], "csv"))
+    assert read_file(tmp_path / "a", "a", Choice(hex_column="1")).keys == [ADD]
+
+
+def test_parquet_takes_a_key_or_a_hex_column(tmp_path):
+    pq.write_table(pa.table({"name": ["a"], "mc": [ADD], "cycles": [1.0]}), tmp_path / "a")
+    assert read_file(tmp_path / "a", "a", Choice(key="name")).keys == ["a"]
+    assert read_file(tmp_path / "a", "a", Choice(hex_column="mc")).keys == [ADD]
+
+
+def test_joined_jobs_keep_the_states_of_a_block_apart():
+    def job(*states):
+        lines = exported([measured(DIV, cycles, columns={"init": init}) for init, cycles in states])
+        return lambda: iter([lines])
+
+    jobs = {"a": job(("rcx=1", 7), ("rcx=255", 9)), "b": job(("rcx=0xff", 10), ("rcx=1", 8))}
+    rows = map(json.loads, b"".join(join(jobs, ExportOptions("jsonl"), LeftOut())).splitlines())
+    assert [(row["cycles_X_a"], row["cycles_X_b"]) for row in rows] == [(7, 8), (9, 10)]

@@ -63,3 +63,15 @@ def test_block_numbers_are_refused_where_the_binary_does_not_settle_them(weights
 @pytest.mark.parametrize("text", ["e0,7\n", "0x0,7\n", "4889f8,7\n"])
 def test_a_file_with_no_header_names_functions_addresses_or_hex(weights, text):
     assert weights(text)[:2] == [7, None]
+
+
+@pytest.mark.parametrize(
+    "text", ["index,function,count\n0,e0,7\n", "function,samples\ne0,7%\n", "count,symbol\n7,e0\n"]
+)
+def test_a_profile_by_function_is_read_as_tools_write_it(weights, text):
+    assert weights(text)[:2] == [7, None]
+
+
+def test_a_weight_cut_by_its_comma_is_refused(weights):
+    with pytest.raises(InputError, match="'1,000', a cell more"):
+        weights("function,count\ne0,100\nf1,1,000\n")

@@ -46,6 +46,10 @@ def hexes(data, **options):
         'hex\n"0x48, 0x01, 0xd8"\n3b31\n90\n',
         "0x48, 0x01, 0xd8\n0x3b,0x31\n0x90\n",
         "name,hex,n\na,0x48, 0x01, 0xd8,1\nb,0x3b,0x31,2\nc,0x90,0x03\n",
+        "name,hex,note\na,0x48,0x01,0xd8\nb,0x3b,0x31,x\nc,0x90\n",
+        "  9 4801d8\n 10 3b31\n 11 90\n",
+        "hex\tnote\n1\t4801d8\t\n2\t3b31\tx\n3\t90\t\n",
+        '{"code": "4801d8", "blocks": ["10"]}\n{"code": "3b31"}\n{"code": "90"}\n',
         "4801d8 98\n3b31 300.5\n90 99\n",
         "hex cycles\n4801d8 98\n3b31\n90 99\n",
         '"hex"\t"n"\n"50"\t"4801d8"\t98\n"51"\t"3b31"\t1\n"52"\t"90"\t2\n',
@@ -97,6 +101,12 @@ def test_a_row_keeps_its_line_and_its_other_columns():
     ]
 
 
+def test_headings_stay_with_their_columns_beside_row_names():
+    (row,) = read('"mc"\t"cycles"\n"1"\t"4801d8"\t3\n')
+    assert (row.hex, row.columns) == ("4801d8", {"column_1": "1", "cycles": "3"})
+    assert read("name,payload\nalpha,4801d8,\n")[0].columns == {"name": "alpha"}
+
+
 def test_json_values_become_columns_as_they_were_written():
     (row,) = read('{"blocks": [{"hex": "90", "name": "\\u00e9", "n": 1.50, "none": null, "list": [1]}]}')
     assert row.columns == {"name": "é", "n": "1.50", "none": "", "list": "[1]"}
@@ -108,6 +118,8 @@ def test_json_values_become_columns_as_they_were_written():
         ("zz\n90\n", ["zz", "90"]),
         ("zz\n", ["zz"]),
         ("hex\nzz,98\n90,45\n", ["zz", "90"]),
+        ("name,hex\na,0x31, 0xc0, 0xf\nb,90\n", ["0x31, 0xc0, 0xf", "90"]),
+        ("hex\n[0x48,0x0f,0xaf,0xc0]\n[0x48,0x90]\n", ["[0x48,0x0f,0xaf,0xc0]", "[0x48,0x90]"]),
         ("#N/A,#N/A\n90,1\n", ["#N/A", "90"]),
         ("a,4801d8\nb,hex\nc,3b31\n", ["4801d8", "hex", "3b31"]),
         ("c5fdefc0\tvpxor ymm0, ymm0, ymm0\n", ["c5fdefc0"]),
@@ -139,6 +151,7 @@ def test_a_bad_json_row_fails_alone():
         ("4801d8,3b31\n90,89c3\n", {}, "Columns 1 and 2 all look like hex"),
         ("4801d8 98\n3b31 45\n", {}, "may be more hex or a second column"),
         ("4801d8 98\n3b31 NA\n90 45\n", {}, "may be more hex or a second column"),
+        ("0x401000 4801d8\n0x401003 3b31\n", {}, "may be more hex or a second column"),
         ("4801d8 98\n", {}, "may be more hex or a second column"),
         ('{"hex":{"0":"4801d8","1":"90"}}', {}, "arranged by column"),
         ('{\n"blocks": ["90"],\n"hex": "90"}', {}, "both"),
@@ -171,6 +184,7 @@ def test_a_refusal_names_its_cause(data, options, cause):
         ("before,after\n4801d8,3b31\n", "After"),
         ("before,after\n4801d8,3b31\n", "2"),
         ("3b31 98\n", "1"),
+        ("12 3b31\n", "2"),
         ("hex,ran\n4801d8,3b31\n", "2"),
         ('{"hex": "90", "after": "3b31"}\n', "after"),
     ],

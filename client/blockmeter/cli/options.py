@@ -1,5 +1,6 @@
 """Options that several commands take. A parameter has its option's name, which gives it its BLOCKMETER_ variable."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -32,6 +33,13 @@ def fraction(text: str) -> float:
     except ValueError:
         pass
     raise BadParameter(f"Write a share above 0 and below 1, such as 2% or 0.02, not {text[:40]!r}.")
+
+
+def _only_once(conditions: str | None) -> str | None:
+    """The parser would keep the last, and so pass rows that the others exclude."""
+    if sum(word.partition("=")[0] == "--where" for word in sys.argv) > 1:
+        raise BadParameter("Give it once, with commas between the conditions.")
+    return conditions
 
 
 _INPUT, _TIMING, _OUTPUT, _SERVICE = "Input", "Timing", "Output", "Service"
@@ -89,7 +97,10 @@ Asm = Annotated[Syntax | None, Option(help="Add the disassembly.", rich_help_pan
 Where = Annotated[
     str | None,
     Option(
-        metavar="CONDITIONS", help="Keep rows such as 'status=ok, cycles>2, !shared_core'.", rich_help_panel=_OUTPUT
+        callback=_only_once,
+        metavar="CONDITIONS",
+        help="Keep rows such as 'status=ok, cycles>2, !shared_core'.",
+        rich_help_panel=_OUTPUT,
     ),
 ]
 BlocksPerFile = Annotated[

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, islice
 
@@ -31,6 +31,7 @@ _LAST_LINE = 2**52
 _KEYLESS_ROWS = 32  # so many at the start show that the key has another name
 _NO_KEY = Failure("bad_hex", "The row has no key for its hex.")
 _MANY_VALUES = Failure("bad_hex", "The row's hex is an array or an object, not a JSON string.")
+_is_column = re.compile(rb'[\[{]\s*"').match
 _NOT_SPACE = re.compile(r"\S")
 _find_end = json.JSONDecoder(parse_int=str, parse_float=str, strict=False).raw_decode
 _decode_block = msgspec.json.Decoder(str | dict[str, Raw]).decode
@@ -44,7 +45,7 @@ Fields = dict[str, Raw]
 def read_json(head: str, texts: Iterator[str], hex_column: str | None) -> Iterator[Row]:
     """`head` is the start of the text that `texts` yields."""
     blocks: Iterator[tuple[int, str]]
-    if is_json_lines(head):
+    if is_json_lines(head, hex_column):
         lines = enumerate(chain.from_iterable(line_batches(texts)), 1)
         blocks = ((line, text) for line, text in lines if not text.isspace())
     else:
@@ -72,19 +73,21 @@ def _rows(blocks: Iterator[tuple[int, str]], hex_column: str | None) -> Iterator
         yield row
 
 
-def is_json_lines(head: str) -> bool:
+def is_json_lines(head: str, hex_column: str | None = None) -> bool:
     lines = [line.strip() for line in head.lstrip().split("\n", 3)[:3]]
     if not lines[0].startswith("{"):
         return False
     if re.search(r'"blocks"\s*:\s*\[', lines[0], re.IGNORECASE):
-        with suppress(msgspec.DecodeError, RecursionError):
-            return _names_hex(_decode_fields(lines[0]))  # then `blocks` is only a column
+        with suppress(ValueError, RecursionError):
+            fields = _decode_fields(lines[0])
+            key = _hex_key(fields, hex_column)  # with one, `blocks` is only a column
+            return key is not None and (simplify(key) not in LOOSE_HEX_NAMES or _holds_hex(fields[key]))
         return False
     return any(line.startswith("{") and line.endswith("}") for line in lines[:2]) and "[" not in lines[0][-1:]
 
 
-def _names_hex(keys: Iterable[str]) -> bool:
-    return any(simplify(key) in HEX_NAMES for key in keys)
+def _holds_hex(value: Raw) -> bool:
+    return bytes(value).startswith(b'"') and is_hex(_decode_text(value))
 
 
 def _row(line: int, text: str, hex_column: str | None) -> Row:
@@ -112,7 +115,7 @@ def _block_row(line: int, block: str | Fields, hex_column: str | None) -> Row:
     row = Row(line, normalise_hex(_cell(raw)))
     if key is None:
         row.error = _NO_KEY
-    elif raw.startswith((b"[", b"{")):
+    elif _is_column(raw):
         row.error = _MANY_VALUES
     elif not raw.startswith((b'"', b"null")):
         row.error = Failure("bad_hex", f"The value of {key!r} is not a JSON string.")
@@ -142,7 +145,7 @@ def _hex_key(block: Fields, hex_column: str | None) -> str | None:
     names = [simplify(hex_column)] if hex_column else HEX_NAMES + LOOSE_HEX_NAMES
     found = [keys[name] for name in names if name in keys]
     if len(found) > 1 and simplify(found[0]) in LOOSE_HEX_NAMES:  # `bytes` may be a size, and `code` assembly
-        found.sort(key=lambda key: not ((raw := bytes(block[key])).startswith(b'"') and is_hex(_cell(raw))))
+        found.sort(key=lambda key: not _holds_hex(block[key]))
     return found[0] if found else None
 
 
@@ -190,7 +193,7 @@ class Document:
                     raise self._too_long()
         keys = [key.strip('"') for key, _ in others]
         if has_blocks:
-            if _names_hex(keys):
+            if any(simplify(key) in HEX_NAMES for key in keys):
                 raise InputError('A JSON object has both a "hex" key and a "blocks" array; rename one of them.')
             if option := next((key for key in keys if key in RunOptions.__struct_fields__), None):
                 raise InputError(f"{option!r} is an option, so give it in the query or on the command line.")

@@ -11,6 +11,7 @@ from msgspec import Struct
 from blockmeter_schemas.formats.exporting import Source
 from blockmeter_schemas.formats.flat import TABLE_WRITERS, Batch, Header
 from blockmeter_schemas.formats.measurements import input_columns, with_input_columns
+from blockmeter_schemas.formats.spelling import state_key
 from blockmeter_schemas.rows import Status
 
 BATCH_ROWS = 4096
@@ -34,7 +35,7 @@ def write_joined(sources: Mapping[str, Source]) -> Iterator[bytes]:
     with closing(sqlite3.connect("", check_same_thread=False)) as database:
         measures = ", ".join(f"cycles{job} REAL, shared{job} INTEGER" for job in range(len(sources)))
         database.execute("PRAGMA journal_mode = OFF")
-        database.execute(f"CREATE TABLE blocks (hex TEXT UNIQUE, columns BLOB, {measures})")
+        database.execute(f"CREATE TABLE blocks (hex TEXT, state TEXT, columns BLOB, {measures}, UNIQUE (hex, state))")
         conditions = [_load(database, job, source) for job, source in enumerate(sources.values())]
         header: Header = {"hex": str}
         for label in _labels(list(sources), conditions):
@@ -46,14 +47,16 @@ def write_joined(sources: Mapping[str, Source]) -> Iterator[bytes]:
 
 
 def _load(database: sqlite3.Connection, job: int, source: Source) -> tuple[str, str]:
-    """Store a job's first measurement of each block, and return the job's CPU and mode."""
+    """Store a job's first measurement of each block and `init`, and return the job's CPU and mode."""
     statement = (
-        f"INSERT INTO blocks (hex, columns, cycles{job}, shared{job}) VALUES (?, ?, ?, ?) ON CONFLICT (hex) DO UPDATE "
+        f"INSERT INTO blocks (hex, state, columns, cycles{job}, shared{job}) VALUES (?, ?, ?, ?, ?) "
+        "ON CONFLICT (hex, state) DO UPDATE "
         f"SET cycles{job} = excluded.cycles{job}, shared{job} = excluded.shared{job} WHERE cycles{job} IS NULL"
     )
     conditions = "", ""
     for results in source.batches(_Timed):
         rows = []
+        init = next((name for result in results for name in result.columns if name.lower() == "init"), None)
         for result in results:
             if reason := source.refusal(result.status):
                 source.report.add(reason)
@@ -61,8 +64,9 @@ def _load(database: sqlite3.Connection, job: int, source: Source) -> tuple[str, 
                 source.report.add("annotated but not timed")
             else:
                 conditions = result.cpu or "", result.mode or ""
+                state = state_key(result.columns.get(init, "")) if init else ""
                 columns = msgspec.json.encode(result.columns)
-                rows.append((result.ran_hex or result.hex, columns, result.cycles, result.shared_core))
+                rows.append((result.ran_hex or result.hex, state, columns, result.cycles, result.shared_core))
         if rows:
             source.report.add("repeats of an earlier block", len(rows) - database.executemany(statement, rows).rowcount)
     return conditions
@@ -80,7 +84,7 @@ def _labels(jobs: list[str], conditions: list[tuple[str, str]]) -> list[str]:
 
 def _batches(cursor: sqlite3.Cursor, names: list[str], source: Source) -> Iterator[Batch]:
     while rows := cursor.fetchmany(BATCH_ROWS):
-        hexes, encoded, *measures = zip(*rows, strict=True)
+        hexes, _, encoded, *measures = zip(*rows, strict=True)
         batch: list[list[object]] = [list(hexes)]
         for cycles, shared in zip(measures[::2], measures[1::2], strict=True):
             batch += [list(cycles), [None if flag is None else bool(flag) for flag in shared]]

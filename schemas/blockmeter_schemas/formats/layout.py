@@ -9,7 +9,15 @@ from itertools import islice
 from msgspec import Struct
 
 from blockmeter_schemas.errors import InputError
-from blockmeter_schemas.formats.spelling import HEX_NAMES, LOOSE_HEX_NAMES, is_hex, is_number, join_bytes, simplify
+from blockmeter_schemas.formats.spelling import (
+    HEX_NAMES,
+    LOOSE_HEX_NAMES,
+    is_hex,
+    is_missing,
+    is_number,
+    join_bytes,
+    simplify,
+)
 
 SAMPLE_ROWS = 200
 MAX_COLUMNS = 1000
@@ -18,7 +26,6 @@ SEPARATORS = ("\t", ";", "|", ",", " ")
 
 _DECLARED_SEPARATOR = re.compile(r'"?sep=([^"\r\n])"?\s*', re.IGNORECASE)  # Excel's first line
 _HEADING_WORD = re.compile(r"hex|code|block|byte|instr|encod|data|export|report", re.IGNORECASE)
-_MISSING = re.compile(r"#N/A|#[A-Z/0]+[!?]|N/?A|nan|null|None", re.IGNORECASE)  # as spreadsheets and scripts write it
 
 Cells = list[str]
 
@@ -41,7 +48,7 @@ class _Sample:
         reader = csv.reader(lines[first_line - 1 :], delimiter=separator, skipinitialspace=True)
         for cells in islice((cells for cells in reader if "".join(cells).strip()), SAMPLE_ROWS):
             if separator == ",":
-                join_bytes(cells, next((at for at, cell in enumerate(cells) if "0x" in cell.lower()), 0), len(cells))
+                join_bytes(cells, next((at for at, cell in enumerate(cells) if "0x" in cell.lower()), 0))
             self.rows.append([cell.strip() for cell in cells[:MAX_COLUMNS]])
             self.ends.append(first_line - 1 + reader.line_num)
         hexes = [(index, cell) for cells in self.rows for index, cell in enumerate(cells) if is_hex(cell)]
@@ -75,8 +82,8 @@ class _Sample:
 
     def has_row_names(self, header_row: int, column: int) -> bool:
         """R writes no heading over its row names, so that every column stands one further on than its name."""
-        wider = all(_filled(cells) > len(self.rows[header_row]) for cells in self.rows[header_row + 1 :][:5])
-        return wider and self.lettered[column + 1] > self.lettered[column]
+        wider = sum(len(cells) == len(self.rows[header_row]) + 1 for cells in self.rows[header_row + 1 :])
+        return 2 * wider >= len(self.rows) - header_row and self.lettered[column + 1] > self.lettered[column]
 
     def merit(self, names: Sequence[str]) -> tuple[bool, int, int, bool]:
         named = self.find_name(names)
@@ -124,6 +131,9 @@ def find_layout(lines: Sequence[str], hex_column: str | None) -> Layout:
     else:
         index = number - 1 if number else _hex_index(sample)
         header_row, data_row = _preamble(sample.rows, index)
+        if header_row is not None and index and sample.has_row_names(header_row, index - 1):
+            trailing = not any(cells[-1] for cells in sample.rows[data_row:])  # a separator ends each row
+            sample.rows[header_row][:0] = [] if trailing else [""]
     first_line = sample.ends[data_row - 1] + 1 if data_row else start
     header = [] if header_row is None else sample.rows[header_row]
     return Layout(sample.separator, _is_padded(lines[first_line - 1 :], sample.separator), index, header, first_line)
@@ -142,15 +152,22 @@ def _best_sample(lines: Sequence[str], names: Sequence[str], number: int | None)
         widths = Counter(_filled(cells) for cells in data)
         if widths and 2 * max(widths.values()) > len(data) and not _are_bytes(data):
             return space
-    counted = [cells for cells in data if _filled(cells) > 1 and all(map(is_number, filter(None, cells[1:])))]
+    counted = [cells for cells in data if _has_numbers_beside_hex(cells)]
     if 2 * len(counted) > len(data) and not _are_bytes(data):
-        if number or not all(is_hex(cell) for cells in counted for cell in filter(None, cells[1:])):
+        if number or not all(is_hex(cell) for cells in counted for cell in filter(None, cells)):
             return space
         raise InputError(
             f"In {' '.join(counted[0])[:60]!r} the number may be more hex or a second column; "
-            "give --hex-column 1 if it is a column, or remove the spaces if it is hex."
+            "number the column of hex with --hex-column, or remove the spaces if it is all hex."
         )
     return best
+
+
+def _has_numbers_beside_hex(cells: Cells) -> bool:
+    """As in `4801d8 98`, `12 4801d8` and `0x401000 4801d8`."""
+    filled = list(filter(None, cells))
+    addressed = filled[0].lower().startswith("0x") and not filled[-1].lower().startswith("0x")
+    return len(filled) > 1 and sum(not is_number(cell) for cell in filled[addressed:]) <= 1
 
 
 def _splits(sample: _Sample) -> bool:
@@ -191,7 +208,7 @@ def _preamble(rows: list[Cells], index: int) -> tuple[int | None, int]:
         is_heading = len(cells) > 1 and all(map(_is_word, cells))
         is_wording = is_heading or _HEADING_WORD.search(cell) or _is_prose(cell)
         is_mistyped = 4 * len(re.findall(r"[0-9a-fA-F\s]", cell)) >= 3 * len(cell) and re.search(r"\d", cell)
-        if _MISSING.fullmatch(cell):
+        if is_missing(cell):
             return header, row
         if has_numbers or is_mistyped or (len(cells) == len(model) and not numeric and not is_wording):
             return header, row

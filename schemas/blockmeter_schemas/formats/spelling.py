@@ -9,11 +9,14 @@ from blockmeter_schemas.errors import InputError
 
 is_plain_hex = re.compile(r"[0-9a-f]+").fullmatch
 is_number = re.compile(r"\s*[-+]?(?:\d++(?:[.,]\d*+)?|\.\d++)(?:[eE][-+]?\d++)?\s*").fullmatch
+# As spreadsheets, R and Python write an empty cell.
+is_missing = re.compile(r"#N/A|#[A-Z/0]+[!?]|N/?A|nan|null|None", re.IGNORECASE).fullmatch
 
 # Every group holds whole bytes, since "4 8" may as well mean 04 08 as 48.
 _is_spelt_hex = re.compile(r"\s*+(?:(?:0x|\\x)?+(?:[0-9a-f]{2})++(?:\s++|,\s*+(?=0x)|(?=\\x)|\Z))++").fullmatch
-_is_c_byte = re.compile(r"\s*0x[0-9a-f]{2}\s*", re.IGNORECASE).fullmatch
+_is_c_byte = re.compile(r"[\s\[{]*0x[0-9a-f]{1,2}[\s\]}]*", re.IGNORECASE).fullmatch
 _DECORATION = re.compile(r"0x|\\x|[\s,]")
+_HEX_NUMBER = re.compile(r"\b0x[0-9a-f]{1,128}\b")
 _COUNT = re.compile(r"(\d{1,19}(?:\.\d{1,12})?)([kmg]?)")
 _MULTIPLIERS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
 
@@ -37,9 +40,9 @@ def normalise_hex(text: str) -> str:
     return text if text.strip() else ""
 
 
-def join_bytes(cells: list[str], first: int, most: int) -> None:
+def join_bytes(cells: list[str], first: int) -> None:
     """Makes one cell again of `0x48, 0x01, 0xd8`, where it stood unquoted between commas."""
-    if len(run := list(takewhile(_is_c_byte, cells[first : first + most]))) > 1:
+    if len(run := list(takewhile(_is_c_byte, cells[first:]))) > 1:
         cells[first : first + len(run)] = [",".join(run)]
 
 
@@ -52,6 +55,21 @@ def cell_of(columns: Mapping[str, str], name: str) -> str:
     """A row's cell in the column of that name, however it is spelt."""
     wanted = simplify(name)
     return next((cell.strip() for column, cell in columns.items() if simplify(column) == wanted), "")
+
+
+def init_terms(cell: str) -> list[str]:
+    """The assignments of an `init` cell, without what varies in their spelling."""
+    text = re.sub(r"[\s%$]", "", cell.lower())
+    return [] if is_missing(text) else list(filter(None, re.split("[;,]", text)))
+
+
+def state_key(cell: str) -> str:
+    """Equal for `init` cells that set the same state."""
+    return cell and ";".join(sorted(_HEX_NUMBER.sub(_in_decimal, term) for term in init_terms(cell)))
+
+
+def _in_decimal(number: re.Match[str]) -> str:
+    return str(int(number[0], 16))
 
 
 def parse_count(text: str) -> int:

@@ -74,7 +74,7 @@ def _rows(records: Iterator[tuple[int, Cells]], layout: Layout) -> Iterator[Row]
         if not is_plain_hex(code):
             if layout.separator == "," and len(cells) >= max(len(header), index + 1):  # more cells than the header has
                 cells.insert(index, code)
-                join_bytes(cells, index, len(cells) - len(header) + 1)
+                join_bytes(cells, index)
                 code = cells.pop(index)
             if not is_hex(code) and _is_no_row([*cells[:index], code, *cells[index:]], header):
                 continue

@@ -1,4 +1,4 @@
-"""Refuses a query option that its route does not have: a mistyped filter would otherwise pass every row."""
+"""Refuses a query option that is unknown or repeated: a filter would otherwise be lost without a word."""
 
 from collections.abc import Iterator
 
@@ -7,6 +7,8 @@ from fastapi.dependencies.models import Dependant
 from pydantic import BaseModel
 
 from blockmeter_schemas.errors import InputError
+
+_MAY_REPEAT = "job"
 
 
 def _options(dependant: Dependant) -> Iterator[str]:
@@ -23,3 +25,5 @@ async def refuse_unknown_options(request: Request) -> None:
         if name not in known:
             listed = ", ".join(known) or "none"
             raise InputError(f"Cannot use `{name[:40]}`: there is no such option; this route has {listed}.")
+        if name != _MAY_REPEAT and len(request.query_params.getlist(name)) > 1:
+            raise InputError(f"Cannot use `{name}` twice; conditions can be joined with commas in `where`.")

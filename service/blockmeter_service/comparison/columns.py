@@ -48,6 +48,14 @@ def number_column(rows: Sequence[Mapping[str, str]], wanted: str | None, usual: 
     return numeric[0]
 
 
+def refuse_spilt_numbers(rows: Iterable[Mapping[str, str]], names: Sequence[str], column: str) -> None:
+    """An unquoted comma in the last column, as in `1,5` or `1,000`, leaves a cell that has no heading."""
+    spill = f"column_{names.index(column) + 3}"  # the hex column is not among the names
+    if not column.startswith("column_") and (row := next((row for row in rows if row.get(spill, "").isdigit()), None)):
+        number = f"{row.get(column)},{row[spill]}"[:40]
+        raise InputError(f"A row ends in {number!r}, a cell more than the header has; quote it, or use no comma.")
+
+
 def listed(names: Sequence[str]) -> str:
     return ", ".join(repr(name[:40]) for name in names[:12]) + (", ..." if len(names) > 12 else "") or "nothing"
 

@@ -3,7 +3,7 @@
 import re
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from operator import attrgetter, itemgetter, length_hint
@@ -17,10 +17,10 @@ from msgspec import Struct
 from blockmeter_schemas.errors import InputError, LimitError
 from blockmeter_schemas.formats.documents import Document, is_json_lines, starts_as_json
 from blockmeter_schemas.formats.reading import ReadOptions, read_rows
-from blockmeter_schemas.formats.spelling import is_plain_hex, normalise_hex, simplify
+from blockmeter_schemas.formats.spelling import HEX_NAMES, is_plain_hex, normalise_hex, simplify
 from blockmeter_schemas.formats.streams import byte_pieces, line_batches, text_pieces
 from blockmeter_schemas.rows import Row
-from blockmeter_service.comparison.columns import find_column, listed, number_column, numbers
+from blockmeter_service.comparison.columns import find_column, listed, number_column, numbers, refuse_spilt_numbers
 from blockmeter_service.comparison.sample import Sample
 
 MAX_ROWS = 5_000_000
@@ -37,6 +37,7 @@ _TRUE = {True, "true", "True", "TRUE", "1", "yes"}
 _HAS_RESULTS = re.compile(r'(?=.*?"status"\s*:)(?=.*?"cycles"\s*:)(?=.*?"(?:annotation|columns)"\s*:)', re.DOTALL).match
 
 Cells = dict[str, list[Any]]  # some rows, by the part that each column plays
+RowReader = Callable[[BinaryIO, str | None], Iterator[Row]]
 
 
 class Choice(NamedTuple):
@@ -74,13 +75,16 @@ def read_file(path: Path, name: str, choice: Choice) -> Sample:
             head = next(byte_pieces(file, None), b"")
             file.seek(0)
             if head.startswith(b"PAR1"):
-                return _read_table(name, _parquet_rows(file), choice)
+                return _read_either_way(name, file, _parquet_rows, choice)
             text = head.decode("utf-8-sig", "replace")
             if starts_as_json(text) and _HAS_RESULTS(text):
                 texts = text_pieces(byte_pieces(file, None))
                 batches = line_batches(texts) if is_json_lines(text) else _as_lines(texts)
                 return read_results(name, ("".join(lines).encode() for lines in batches), choice)
-            return _read_text(name, file, choice)
+            header = re.split(r"\W+", text.partition("\n")[0])
+            if "cycles_low" in header and choice.hex_column not in header:  # our own table; it is for the other side
+                choice = choice._replace(hex_column=None)
+            return _read_either_way(name, file, _text_rows, choice)
     except InputError as error:
         raise type(error)(f"{name}: {error}") from None
 
@@ -91,14 +95,18 @@ def _as_lines(texts: Iterator[str]) -> Iterator[list[str]]:
     return iter(lambda: list(islice(lines, BATCH_ROWS)), [])
 
 
-def _read_text(name: str, file: BinaryIO, choice: Choice) -> Sample:
+def _text_rows(file: BinaryIO, hex_column: str | None) -> Iterator[Row]:
+    return read_rows(file, ReadOptions(hex_column))
+
+
+def _read_either_way(name: str, file: BinaryIO, rows: RowReader, choice: Choice) -> Sample:
     try:
-        return _read_table(name, read_rows(file, ReadOptions(choice.hex_column)), choice)
+        return _read_table(name, rows(file, choice.hex_column), choice)
     except InputError as error:
         if choice.key and not isinstance(error, LimitError):  # a predictor's table may have only keys and cycles
             file.seek(0)
             with suppress(InputError):
-                return _read_table(name, read_rows(file, ReadOptions(choice.key)), choice, only_keys=True)
+                return _read_table(name, rows(file, choice.key), choice, only_keys=True)
         if not choice.key and "--hex-column" in str(error):
             raise InputError(f"{error} To pair rows by another column, name it with --key.") from None
         raise
@@ -160,6 +168,7 @@ def _read_table(name: str, rows: Iterator[Row], choice: Choice, only_keys: bool 
 
     def cells(batch: list[Row]) -> Cells:
         columns = [row.columns for row in batch]
+        refuse_spilt_numbers(columns, names, column)
         found: Cells = {part: _cells(columns, name) for part, name in parts.items() if name}
         found["hex"] = [row.hex for row in batch]
         if only_keys:
@@ -192,7 +201,7 @@ def _key_column(names: Sequence[str], choice: Choice) -> str | None:
     raise InputError(f"No column is named {choice.key[:40]!r}; --key can be {listed(names)}.")
 
 
-def _parquet_rows(file: BinaryIO) -> Iterator[Row]:
+def _parquet_rows(file: BinaryIO, hex_column: str | None) -> Iterator[Row]:
     try:
         import pyarrow as pa  # type: ignore[import-untyped,unused-ignore]
         import pyarrow.parquet as pq  # type: ignore[import-untyped,unused-ignore]
@@ -201,8 +210,9 @@ def _parquet_rows(file: BinaryIO) -> Iterator[Row]:
     try:
         table = pq.ParquetFile(file)
         names = [field.name for field in table.schema_arrow if not pa.types.is_nested(field.type)]
-        if not (code := find_column(names, "hex")):
-            raise InputError("No column is named 'hex'.")
+        wanted = [hex_column, *HEX_NAMES] if hex_column else HEX_NAMES
+        if not (code := next(filter(None, (find_column(names, name) for name in wanted)), None)):
+            raise InputError(f"No column is named {wanted[0][:40]!r}; choose one with --hex-column.")
         line = 0
         for batch in table.iter_batches(16 * BATCH_ROWS, columns=names):
             for cells in zip(*(column.cast(pa.string()).fill_null("").to_pylist() for column in batch), strict=True):

@@ -92,7 +92,10 @@ def _differing_conditions(a: Sample, b: Sample, rows_a: Indices, rows_b: Indices
                 f"shared_core differs: of the matched blocks, {(shared_a & ~shared_b).sum():,} ran beside a busy "
                 f"hyperthread only in A, and {(shared_b & ~shared_a).sum():,} only in B."
             )
-    if (a.inits or b.inits) and a.cpu and b.cpu:  # a prediction has no state
+    if a.inits and b.inits and a.by_bytes and b.by_bytes and len(rows_a) < max(len(a.keys), len(b.keys)):
+        if {*map(a.state, a.inits)} != {*map(b.state, b.inits)}:
+            yield "The two sides have different values in init, and a block pairs only with the same one."
+    elif (a.inits or b.inits) and a.cpu and b.cpu:  # a prediction has no state
         pairs_of_rows = zip(rows_a.tolist(), rows_b.tolist(), strict=True)
         if states := sum(a.state(first) != b.state(second) for first, second in pairs_of_rows):
             yield f"In {states:,} of the pairs the two sides ran with a different init."

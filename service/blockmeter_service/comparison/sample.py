@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from blockmeter_schemas.formats.spelling import state_key
 from blockmeter_service.comparison.columns import Floats
 
 Indices = NDArray[np.intp]
@@ -42,7 +43,7 @@ class Sample:
         return np.where(inside, low, cycles), np.where(inside, high, cycles)
 
     def state(self, row: int) -> str:
-        return "".join(self.inits.get(row, "").lower().split())
+        return state_key(self.inits.get(row, ""))
 
     def add_unfinished(self, rows: int) -> None:
         self.left_out += Counter({"no result, as the job did not finish": rows})

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from blockmeter_schemas.formats.spelling import init_terms
 from blockmeter_workers.annotation.record import fits
 from blockmeter_workers.annotation.values import WORD, pointer
 from blockmeter_workers.sandbox.layout import LOWEST_PAGE
@@ -37,10 +38,10 @@ def _integer(text: str) -> int:
 
 def init_of(columns: Mapping[str, str]) -> Init:
     text = next((value for name, value in columns.items() if name.lower() == "init"), "")
-    if not text:
+    if not (text and init_terms(text)):
         return NO_INIT
     values, follows = {}, {}
-    for part in filter(None, re.split("[;,]", re.sub(r"[\s%$]", "", text.upper()))):
+    for part in map(str.upper, init_terms(text)):
         shown = part[:40].lower()
         if not (match := _ASSIGNMENT.fullmatch(part)):
             raise BlockError("bad_init", f"`{shown}` in the init column is not like `rcx=4096` or `rsi=rdi+64`.")
