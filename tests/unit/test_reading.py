@@ -4,6 +4,7 @@ import io
 import json
 import random
 import tracemalloc
+from contextlib import suppress
 
 import pytest
 
@@ -177,6 +178,11 @@ def test_a_refusal_names_its_cause(data, options, cause):
         read(data, **options)
 
 
+def test_a_function_named_hex_is_still_assembly():
+    with pytest.raises(InputError, match="is assembly"):
+        read("hex:\n  mov rax, [rip+hex]\n")
+
+
 @pytest.mark.parametrize(
     ("text", "column"),
     [
@@ -297,6 +303,44 @@ def test_what_the_csv_module_writes_is_read_back(seed):
     assert [row.columns | {"hex": row.hex} for row in read(text.getvalue())] == rows
     document = json.dumps({"blocks": rows}, indent=chance.choice([None, 1]), ensure_ascii=seed % 2 == 0)
     assert [row.columns | {"hex": row.hex} for row in read(document)] == rows
+
+
+def random_table(chance):
+    """Its text and its blocks."""
+    codes = [b"\xc5" + chance.randbytes(chance.randrange(1, 9)) for _ in range(chance.choice([1, 2, 3, 12]))]
+    spell = chance.choice(
+        [
+            bytes.hex,
+            lambda code: f"0x{code.hex()}",
+            lambda code: code.hex(" "),
+            lambda code: ", ".join(map("{:#04x}".format, code)),
+        ]
+    )
+    others = {
+        "name": lambda row: f"block_{row}",
+        "id": lambda row: 1000 + row,
+        "cycles": lambda row: f"{chance.random() * 300:.2f}",
+        "count": lambda row: chance.randrange(10, 999),
+        "note": lambda row: chance.choice(["hot loop; inner", "NA"]),
+    }
+    cells = dict(chance.sample(sorted(others.items()), chance.randrange(4))) | {"hex": lambda row: spell(codes[row])}
+    names = chance.sample(list(cells), len(cells))
+    text = io.StringIO()
+    text.write(chance.choice(["", "My blocks\n\n"]))
+    writer = csv.writer(text, delimiter=chance.choice(",;\t| "))
+    writer.writerows([names] * chance.randrange(2))
+    writer.writerows([cells[name](row) for name in names] for row in range(len(codes)))
+    return text.getvalue(), [code.hex() for code in codes]
+
+
+def test_a_table_in_any_layout_is_read_right_or_refused():
+    chance, read_right = random.Random(1), 0
+    for _ in range(1500):
+        text, blocks = random_table(chance)
+        with suppress(InputError):
+            assert hexes(text) == blocks, text
+            read_right += 1
+    assert read_right > 1450
 
 
 def test_random_input_gives_rows_or_a_refusal():

@@ -61,7 +61,8 @@ def looks_like_assembly(head: str) -> bool:
     rows = [[cell.strip() for cell in re.split(r"[,;|\t]", line)] for line in code]
     cells = [cell for row in rows for cell in row[row[0].isalpha() :]]  # `fadd` is hex too
     has_blocks = any(is_hex(cell) and not cell.isdigit() and not cell.lower().startswith("0x") for cell in cells)
-    has_blocks |= any(simplify(cell) in HEX_NAMES for row in rows[:1] for cell in row)
+    headings = [line for line in code[:3] if ":" not in line and not _OPERAND.search(line)]
+    has_blocks |= any(simplify(word) in HEX_NAMES for word in re.findall(r"\w+", " ".join(headings)))
     has_blocks |= all(re.search(r"[,;|\t](?:\d\d)+$", line) for line in code)
     return marked or (any(map(_OPERAND.search, code)) and not has_blocks)
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 from blockmeter_schemas.errors import LimitError
 from blockmeter_schemas.formats.exporting import Source
 from blockmeter_schemas.formats.flat import TABLE_WRITERS, Batch, Header
-from blockmeter_schemas.formats.layout import MAX_COLUMNS
+from blockmeter_schemas.formats.separators import MAX_COLUMNS
 from blockmeter_schemas.formats.where import FLAGS
 from blockmeter_schemas.rows import Result, Status
 

@@ -6,7 +6,8 @@ from functools import partial
 from itertools import chain
 
 from blockmeter_schemas.errors import LimitError
-from blockmeter_schemas.formats.layout import MAX_COLUMNS, SAMPLE_ROWS, Cells, Layout, find_layout
+from blockmeter_schemas.formats.layout import Layout, find_layout
+from blockmeter_schemas.formats.separators import MAX_COLUMNS, SAMPLE_ROWS, Cells
 from blockmeter_schemas.formats.spelling import is_hex, is_plain_hex, join_bytes, normalise_hex
 from blockmeter_schemas.formats.streams import MAX_LINE_BYTES
 from blockmeter_schemas.rows import Row
