@@ -27,7 +27,9 @@ WINDOW_BYTES, WINDOW_BYTES_PER_WORKER = 16 << 20, 256 << 10  # of input; annotat
 REDIS_SHARE = 0.6  # of maxmemory: what is already offered must have room to grow into results
 REDIS_JAMMED = 0.95  # workers cannot commit, so only emptying the ledger makes room
 COLLECT_MOST = 256
-BATCH_FROM, BATCH_SECONDS = 4, 0.02  # when results stream in, let them gather so that one sync covers many
+SMALL_FLEET = 128  # its roster is read at every step, so that a worker is used as soon as it joins
+# So that one step and one sync cover many results, they gather while this share of a job's window is worked off.
+GATHER_SHARE, GATHER_SECONDS = 0.4, 0.25
 WORKER_GRACE_SECONDS = 2  # workers start and restart one by one; do not judge the fleet by the first
 
 DISK_FULL = Hold("disk_full", f"Paused. {DiskFullError()}")
@@ -50,7 +52,7 @@ class Dispatcher:
         redis = connect(redis_url)
         self._ledger = DispatcherLedger(redis, store.id)
         self._roster = Roster(redis)
-        self._stopping = threading.Event()
+        self._stopping, self._nudged = threading.Event(), threading.Event()
         self._feeds: dict[str, Feed] = {}
         self._holds: dict[str, tuple[Hold, float]] = {}
         self._unsaved: dict[str, list[tuple[Piece, Finished]]] = defaultdict(list)
@@ -66,6 +68,7 @@ class Dispatcher:
         return feed.rate.per_second() if feed else 0
 
     def nudge(self) -> None:
+        self._nudged.set()
         if self.pause is None:
             with suppress(RedisError):
                 self._ledger.ring()
@@ -108,6 +111,7 @@ class Dispatcher:
         log.info("ledger rebuilt from disk")
 
     def _step(self) -> None:
+        self._nudged.clear()
         parcels, expired = self._ledger.collect(0 if self._unsaved else COLLECT_MOST)
         self.events["expired_leases"] += expired
         self._follow_store()
@@ -119,8 +123,9 @@ class Dispatcher:
             self._set_pause(DISK_FULL)
         self._wake_workers()
         self._sound_at = time.monotonic()
-        if BATCH_FROM <= len(parcels) < COLLECT_MOST:
-            time.sleep(BATCH_SECONDS)
+        if 0 < len(parcels) < COLLECT_MOST:
+            shortest = min((feed.open_seconds() for feed in self._feeds.values()), default=0)
+            self._nudged.wait(min(GATHER_SECONDS, GATHER_SHARE * shortest))
 
     def _follow_store(self) -> None:
         if self._revision == self._store.revision:
@@ -137,7 +142,8 @@ class Dispatcher:
                     self._feeds[job_id] = Feed(JobReader(self._store, self._store.get(job_id)))
 
     def _follow_fleet(self) -> None:
-        if self._holds or not self.fleet.workers or time.monotonic() - self._fleet_at >= TICK_SECONDS:
+        large = len(self.fleet.workers) > SMALL_FLEET
+        if self._holds or not large or time.monotonic() - self._fleet_at >= TICK_SECONDS:
             self.fleet, self._fleet_at = Fleet(self._roster.alive()), time.monotonic()
 
     def _save(self, parcels: list[Parcel]) -> None:

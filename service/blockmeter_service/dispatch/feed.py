@@ -13,6 +13,7 @@ from blockmeter_workers.queue.pieces import Piece, pack, unpack_rows
 from blockmeter_workers.queue.telemetry import Rate
 
 RATE_SECONDS = 20
+RATE_KNOWN_FROM = 4000  # rows; before that, waiting for workers and small first chunks make it far too low
 
 
 @dataclass
@@ -33,11 +34,17 @@ class Feed:
         self._reader = reader
         self._chunks = reader.chunks(reader.job.settled)
         self._archived_ahead = reader.job.finished - reader.job.settled
+        self._archived_rows = 0
         self._open: dict[int, _OpenChunk] = {}
 
     @property
     def open_chunks(self) -> int:
         return len(self._open)
+
+    def open_seconds(self) -> float:
+        """How long the rows in the ledger will last; zero until the rate can be trusted."""
+        rate = self.rate.per_second() if self._archived_rows >= RATE_KNOWN_FROM else 0
+        return sum(chunk.rows_left for chunk in self._open.values()) / rate if rate else 0
 
     def take(self, window: int, room_bytes: int) -> list[Parcel]:
         """The next pieces, until `window` chunks are open or the room is used."""
@@ -54,6 +61,7 @@ class Feed:
 
     def archived(self, piece: Piece) -> None:
         self.rate.add(piece.size)
+        self._archived_rows += piece.size
         chunk = self._open[piece.chunk]
         chunk.rows_left -= piece.size
         if not chunk.rows_left:

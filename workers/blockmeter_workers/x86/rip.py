@@ -46,6 +46,8 @@ def placed_operands(block: Block) -> list[Operand]:
             end = start + len(facts.code)
             target = end + int.from_bytes(facts.code[at : at + 4], "little", signed=True)
             operands.append(Operand(start + at, end, target, facts.code))
+    if len(operands) == 1:  # the usual case, and a hot one
+        return [Operand(operands[0].at, operands[0].end, 0, operands[0].code)]
     placed, free = [], 0
     for group in _groups(block, operands):
         aligned = group[0]
