@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from blockmeter_schemas.formats.exporting import Source
 from blockmeter_schemas.formats.portable import Portable, archive, definitions, portable_blocks
 from blockmeter_schemas.formats.states import WORD
-from blockmeter_schemas.rows import PAGE_SIZE, Annotation, Memory
+from blockmeter_schemas.rows import PAGE_SIZE, Annotation
 
 # llvm-exegesis takes a value's width from its digits, and loads a mask register by that width.
 _DIGITS = {"XMM": 32, "YMM": 64, "ZMM": 128, "ST": 20, "MXCSR": 8, "FPCW": 4, "DF": 2}
@@ -42,7 +43,7 @@ def _obstacle(annotation: Annotation) -> str | None:
 def snippet(block: Portable, instructions: list[str]) -> str:
     directives = [f"DEFREG {name} {value}" for name, value in _registers(block.annotation, instructions)]
     for name, memory, pages in definitions(block.annotation, "MEM"):
-        directives.append(f"MEM-DEF {name} {PAGE_SIZE} {_pattern(memory)}")
+        directives.append(f"MEM-DEF {name} {PAGE_SIZE} {_pattern(int(memory.value, 16), memory.step, memory.period)}")
         directives += [f"MEM-MAP {name} {page}" for page in pages]
     directives.append(f"LOOP-REGISTER {block.annotation.loop_register}")
     if block.annotation.code_address is not None:
@@ -75,7 +76,7 @@ def _registers(annotation: Annotation, instructions: list[str]) -> Iterator[tupl
         yield name, f"{value:0{_DIGITS.get(name.rstrip('0123456789'), 16)}x}"
 
 
-def _pattern(memory: Memory) -> str:
+@lru_cache(maxsize=64)
+def _pattern(first: int, step: int, period: int) -> str:
     """One period of the fill as one number, so the first word comes last."""
-    first = int(memory.value, 16)
-    return "".join(f"{(first + memory.step * word) % WORD:016x}" for word in reversed(range(memory.period)))
+    return "".join(f"{(first + step * word) % WORD:016x}" for word in reversed(range(period)))

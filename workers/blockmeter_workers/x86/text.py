@@ -1,9 +1,9 @@
 """Prints machine code as assembly that LLVM reads."""
 
-from functools import cache
+from functools import cache, lru_cache
 
 import capstone  # type: ignore[import-untyped,unused-ignore]
-from iced_x86 import Decoder, EncodingKind, Formatter, Instruction, MemorySizeOptions, Mnemonic
+from iced_x86 import Decoder, EncodingKind, FlowControl, Formatter, MemorySizeOptions, Mnemonic
 
 from blockmeter_schemas.formats.exporting import Syntax
 from blockmeter_workers.x86.formatter import new_formatter
@@ -19,12 +19,15 @@ def disassemble(code: bytes, syntax: Syntax = "att") -> list[str]:
         if instruction.is_invalid:
             lines.append(".byte " + ", ".join(f"{byte:#04x}" for byte in code[instruction.ip :]))
             break
-        lines.append(_line(instruction, code[instruction.ip : instruction.next_ip], syntax))
+        offset = instruction.ip if instruction.flow_control != FlowControl.NEXT else 0  # only a target depends on it
+        lines.append(_line(code[instruction.ip : instruction.next_ip], offset, syntax))
     return lines
 
 
-def _line(instruction: Instruction, code: bytes, syntax: Syntax) -> str:
-    for _, size, mnemonic, operands in _capstone(syntax).disasm_lite(code, instruction.ip, 1):
+@lru_cache(maxsize=1 << 15)
+def _line(code: bytes, offset: int, syntax: Syntax) -> str:
+    instruction = Decoder(64, code, ip=offset).decode()
+    for _, size, mnemonic, operands in _capstone(syntax).disasm_lite(code, offset, 1):
         if size == len(code) and instruction.mnemonic not in _MISPRINTED:
             return f"{mnemonic} {operands}".rstrip()
     text = _iced(syntax).format(instruction)
