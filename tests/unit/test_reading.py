@@ -121,6 +121,7 @@ def test_json_values_become_columns_as_they_were_written():
         ("hex\nzz,98\n90,45\n", ["zz", "90"]),
         ("name,hex\na,0x31, 0xc0, 0xf\nb,90\n", ["0x31, 0xc0, 0xf", "90"]),
         ("hex\n[0x48,0x0f,0xaf,0xc0]\n[0x48,0x90]\n", ["[0x48,0x0f,0xaf,0xc0]", "[0x48,0x90]"]),
+        ("a,4801d8\nb,3b31\n\nname,hex\nc,31c0\n", ["4801d8", "3b31", "hex", "31c0"]),
         ("#N/A,#N/A\n90,1\n", ["#N/A", "90"]),
         ("a,4801d8\nb,hex\nc,3b31\n", ["4801d8", "hex", "3b31"]),
         ("c5fdefc0\tvpxor ymm0, ymm0, ymm0\n", ["c5fdefc0"]),

@@ -58,7 +58,9 @@ class Sample:
         cells, header = self.rows[row], self.rows[header_row]
         if is_hex(cells[0]):
             return True
-        if len(cells) != len(header) or self.ends[header_row] - self.ends[row] > header_row - row:  # a blank line
+        blank_between = self.ends[header_row] - self.ends[row] > header_row - row
+        one_of_many = any(other in self.rows[:header_row] for other in self.data[1:2])
+        if len(cells) != len(header) or (blank_between and not one_of_many):
             return False
         lettered = [at for at, cell in enumerate(cells) if is_hex(cell) and not cell.isdigit()]
         return any(at == column or is_hex(header[at]) for at in lettered)
