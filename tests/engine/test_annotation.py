@@ -133,7 +133,7 @@ def test_rip_relative_targets_stay_put_and_distinct(annotated):
     ],
 )
 def test_rip_relative_operands_overlap_as_they_did_when_linked(code, targets):
-    assert [operand.target for operand in placed_operands(decode(H(code)))] == targets
+    assert placed_operands(decode(H(code))).targets == targets
 
 
 def test_a_block_that_walks_over_pages_shares_them(annotated):

@@ -19,7 +19,7 @@ _STACK, _STACK_PAGES = 0x7FFE_0000_0800, 4  # on either side
 
 def _with_rip_data(block: Block, given: Annotation) -> Annotation:
     """Our code does not stand where the annotation's author put it, so RIP-relative operands get data of their own."""
-    end = RIP_DATA + LINE + max(operand.target for operand in placed_operands(block))
+    end = RIP_DATA + LINE + max(placed_operands(block).targets)
     model = given.memory[0] if given.memory else Memory([], "0x0")
     pages = list(range(RIP_DATA - RIP_DATA % PAGE_SIZE, end + PAGE_SIZE, PAGE_SIZE))
     return replace(given, memory=[*given.memory, replace(model, pages=pages)], rip_data=RIP_DATA, code_address=None)

@@ -12,7 +12,7 @@ from blockmeter_workers.sandbox.layout import HEADER, MAX_PAGES, PAGE_ENTRY, PRO
 from blockmeter_workers.x86.assembler import assemble, instruction
 from blockmeter_workers.x86.block import Block
 from blockmeter_workers.x86.facts import GPR_NAMES, LOADS, RIP_RELATIVE, STORES, VEX
-from blockmeter_workers.x86.rip import Operand, placed_operands
+from blockmeter_workers.x86.rip import Operands, placed_operands
 
 DEFAULT_MXCSR, DEFAULT_FPCW, DEFAULT_FLAGS = 0x1F80, 0x37F, 0x202
 _STATUS_FLAGS = 0xCD5  # CF, PF, AF, ZF, SF, DF and OF
@@ -103,10 +103,10 @@ def _set_up(image: bytearray, registers: Mapping[str, int], vex: bool) -> bytes:
     return b"".join(general)
 
 
-def _point_at_data(operands: list[Operand], unit: bytes, copies: int, address: int, rip_data: int) -> bytes:
+def _point_at_data(operands: Operands, unit: bytes, copies: int, address: int, rip_data: int) -> bytes:
     """Copies whose RIP-relative operands all reach the same data."""
-    places = [operand.at for operand in operands]
-    displacements = [rip_data + operand.target - (address + operand.end) for operand in operands]
+    places, ends, targets = operands
+    displacements = [rip_data + target - (address + end) for end, target in zip(ends, targets, strict=True)]
     body = bytearray(unit * copies)
     moved = np.arange(0, len(body), len(unit))[:, None]
     word_at_each_byte = np.ndarray((len(body) - 3,), "<i4", body, 0, (1,))
@@ -123,7 +123,7 @@ def build(
         image += PAGE_ENTRY.pack(page, fill.value, fill.step, fill.period - 1)
     registers, vex = state.registers, bool(block.traits & VEX)
     shared_set_up = _set_up(image, registers, vex)
-    operands = placed_operands(block) if state.rip_data is not None and block.traits & RIP_RELATIVE else []
+    operands = placed_operands(block) if state.rip_data is not None and block.traits & RIP_RELATIVE else None
     entries = []
     for body in bodies:
         set_up = _set_up(image, {**registers, **body.registers}, vex) if body.registers else shared_set_up

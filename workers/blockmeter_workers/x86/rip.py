@@ -8,12 +8,13 @@ from blockmeter_workers.x86.operands import checks_alignment, operand_bytes
 
 _LINE = 64
 
+Access = tuple[int, bytes]  # a target, and the instruction
 
-class Operand(NamedTuple):
-    at: int  # where its displacement stands in the block
-    end: int  # of its instruction
-    target: int
-    code: bytes
+
+class Operands(NamedTuple):
+    places: list[int]  # where each displacement stands in the block
+    ends: list[int]  # of their instructions
+    targets: list[int]
 
 
 def relocated(code: bytes, by: int) -> bytes:
@@ -24,37 +25,44 @@ def relocated(code: bytes, by: int) -> bytes:
     return code[:at] + displacement.to_bytes(4, "little") + code[at + 4 :]
 
 
-def _groups(block: Block, operands: list[Operand]) -> list[list[Operand]]:
-    """Operands whose bytes overlap. A target inside the block was never linked, so its neighbours say nothing."""
-    groups: list[list[Operand]] = []
+def _misalignment(group: list[Access]) -> int:
+    """Where in a cache line overlapping accesses start, if the one that most needs it is aligned."""
+    aligned, _ = max(group, key=lambda access: (checks_alignment(access[1]), operand_bytes(access[1])))
+    return (group[0][0] - aligned) % _LINE
+
+
+def _layout(accesses: list[Access], block_bytes: int) -> dict[int, int]:
+    """A new place for each target. One inside the block was never linked, so it overlaps only with itself."""
+    groups: list[list[Access]] = []
     reach = 0
-    for operand in sorted(operands, key=lambda operand: operand.target):
-        if not groups or operand.target >= reach:
+    for access in sorted(accesses):
+        target, code = access
+        if not groups or target >= reach:
             groups.append([])
-            reach = operand.target
-        groups[-1].append(operand)
-        linked = not 0 <= operand.target <= len(block.code)
-        reach = max(reach, operand.target + (operand_bytes(operand.code) if linked else 0), operand.target + 1)
-    return groups
-
-
-def placed_operands(block: Block) -> list[Operand]:
-    """With targets from zero on. Those that overlap keep their distances, and each group has cache lines of its own."""
-    operands = []
-    for facts, start in zip(block.instructions, block.offsets(), strict=False):
-        if at := facts.displacement_at:
-            end = start + len(facts.code)
-            target = end + int.from_bytes(facts.code[at : at + 4], "little", signed=True)
-            operands.append(Operand(start + at, end, target, facts.code))
-    if len(operands) == 1:  # the usual case, and a hot one
-        return [Operand(operands[0].at, operands[0].end, 0, operands[0].code)]
-    placed, free = [], 0
-    for group in _groups(block, operands):
-        aligned = group[0]
-        if group[-1].target != aligned.target:
-            aligned = max(group, key=lambda operand: (checks_alignment(operand.code), operand_bytes(operand.code)))
-        shift = free + (group[0].target - aligned.target) % _LINE - group[0].target
-        placed += [operand._replace(target=operand.target + shift) for operand in group]
-        free = max(operand.target + shift + max(1, operand_bytes(operand.code)) for operand in group)
+            reach = target + 1
+        groups[-1].append(access)
+        if not 0 <= target <= block_bytes:
+            reach = max(reach, target + operand_bytes(code))
+    placed, free = {}, 0
+    for group in groups:
+        shift = free - group[0][0] + (_misalignment(group) if len(group) > 1 else 0)
+        for target, code in group:
+            placed[target] = target + shift
+            free = max(free, target + shift + (operand_bytes(code) or 1))
         free += -free % _LINE
     return placed
+
+
+def placed_operands(block: Block) -> Operands:
+    """With targets from zero on. Those that overlap keep their distances, and each group has cache lines of its own."""
+    places, ends, accesses, end = [], [], [], 0
+    for facts in block.instructions:
+        start, end = end, end + len(facts.code)
+        if at := facts.displacement_at:
+            places.append(start + at)
+            ends.append(end)
+            accesses.append((end + int.from_bytes(facts.code[at : at + 4], "little", signed=True), facts.code))
+    if len(accesses) == 1:  # the usual case, and a hot one
+        return Operands(places, ends, [0])
+    placed = _layout(accesses, len(block.code))
+    return Operands(places, ends, [placed[target] for target, _ in accesses])
