@@ -47,9 +47,10 @@ def test_a_prefetched_page_is_mapped_if_it_can_be(annotated):
 MASKED_LOAD = H("c4e2752c07")  # vmaskmovps ymm0, ymm1, [rdi]
 
 
-@pytest.mark.skipif("avx" not in cpu_flags(), reason="this processor has no masked loads")
 @pytest.mark.parametrize("mode", ["unroll", "loop"])
 def test_both_ends_of_a_masked_access_are_mapped(annotated, sandbox, mode):
+    if "avx" not in cpu_flags():
+        pytest.skip("this processor has no masked loads")
     assert pages(annotated(MASKED_LOAD, init="rdi=0x20ff0", mode=mode)) == [0x20000, 0x21000]
     assert pages(annotated(H("c4e2752c0500100000"), mode=mode)) == [layout.RIP_DATA & -4096]
     moving = annotated(MASKED_LOAD + assemble("add rdi, 32"), mode=mode)
