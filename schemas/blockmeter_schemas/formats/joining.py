@@ -11,7 +11,7 @@ from msgspec import Struct
 from blockmeter_schemas.formats.exporting import Source
 from blockmeter_schemas.formats.flat import TABLE_WRITERS, Batch, Header
 from blockmeter_schemas.formats.measurements import input_columns, with_input_columns
-from blockmeter_schemas.formats.spelling import state_key
+from blockmeter_schemas.formats.spelling import init_cell, state_key
 from blockmeter_schemas.rows import Status
 
 BATCH_ROWS = 4096
@@ -56,7 +56,6 @@ def _load(database: sqlite3.Connection, job: int, source: Source) -> tuple[str, 
     conditions = "", ""
     for results in source.batches(_Timed):
         rows = []
-        init = next((name for result in results for name in result.columns if name.lower() == "init"), None)
         for result in results:
             if reason := source.refusal(result.status):
                 source.report.add(reason)
@@ -64,7 +63,7 @@ def _load(database: sqlite3.Connection, job: int, source: Source) -> tuple[str, 
                 source.report.add("annotated but not timed")
             else:
                 conditions = result.cpu or "", result.mode or ""
-                state = state_key(result.columns.get(init, "")) if init else ""
+                state = state_key(init_cell(result.columns))
                 columns = msgspec.json.encode(result.columns)
                 rows.append((result.ran_hex or result.hex, state, columns, result.cycles, result.shared_core))
         if rows:

@@ -57,6 +57,10 @@ def cell_of(columns: Mapping[str, str], name: str) -> str:
     return next((cell.strip() for column, cell in columns.items() if simplify(column) == wanted), "")
 
 
+def init_cell(columns: Mapping[str, str]) -> str:
+    return next((cell for name, cell in columns.items() if name.lower() == "init"), "")
+
+
 def init_terms(cell: str) -> list[str]:
     """The assignments of an `init` cell, without what varies in their spelling."""
     text = re.sub(r"[\s%$]", "", cell.lower())

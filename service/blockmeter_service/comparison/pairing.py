@@ -16,11 +16,16 @@ class Paired(NamedTuple):
     unmatched: int
 
 
+def pairs_by_state(a: Sample, b: Sample) -> bool:
+    """One block in two states is two measurements, where both sides say which state they had."""
+    return bool(a.by_bytes and b.by_bytes and a.inits and b.inits)
+
+
 def pair(a: Sample, b: Sample) -> tuple[Paired, Paired]:
     """Pairs come in the order in which their keys first appear in A."""
     numbers: dict[str, int] = {}
     fresh = count()
-    by_state = a.by_bytes and b.by_bytes and a.inits and b.inits  # one block in two states is two measurements
+    by_state = pairs_by_state(a, b)
     sides = []
     for sample in (a, b):
         keys = [f"{key} {sample.state(row)}" for row, key in enumerate(sample.keys)] if by_state else sample.keys

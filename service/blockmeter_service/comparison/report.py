@@ -7,7 +7,7 @@ import numpy as np
 
 from blockmeter_schemas.comparison import DEFAULT_WORST, Comparison, Difference, Model, Side
 from blockmeter_service.comparison.columns import Floats
-from blockmeter_service.comparison.pairing import Paired, pair
+from blockmeter_service.comparison.pairing import Paired, pair, pairs_by_state
 from blockmeter_service.comparison.plot import density_plot
 from blockmeter_service.comparison.sample import Indices, Sample
 from blockmeter_service.comparison.suspects import code_of, rank_mnemonics
@@ -92,7 +92,7 @@ def _differing_conditions(a: Sample, b: Sample, rows_a: Indices, rows_b: Indices
                 f"shared_core differs: of the matched blocks, {(shared_a & ~shared_b).sum():,} ran beside a busy "
                 f"hyperthread only in A, and {(shared_b & ~shared_a).sum():,} only in B."
             )
-    if a.inits and b.inits and a.by_bytes and b.by_bytes and len(rows_a) < max(len(a.keys), len(b.keys)):
+    if pairs_by_state(a, b) and len(rows_a) < max(len(a.keys), len(b.keys)):
         if {*map(a.state, a.inits)} != {*map(b.state, b.inits)}:
             yield "The two sides have different values in init, and a block pairs only with the same one."
     elif (a.inits or b.inits) and a.cpu and b.cpu:  # a prediction has no state

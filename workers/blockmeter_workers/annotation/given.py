@@ -8,10 +8,10 @@ from blockmeter_workers.annotation.init import NO_INIT
 from blockmeter_workers.annotation.own_loop import still_closes
 from blockmeter_workers.annotation.record import check, state_of
 from blockmeter_workers.annotation.trial import Search, attempt
-from blockmeter_workers.annotation.values import LINE
 from blockmeter_workers.sandbox.layout import RIP_DATA
 from blockmeter_workers.x86.block import Block, BlockError
 from blockmeter_workers.x86.facts import RIP_RELATIVE, RSP
+from blockmeter_workers.x86.operands import LINE
 from blockmeter_workers.x86.rip import placed_operands
 
 _STACK, _STACK_PAGES = 0x7FFE_0000_0800, 4  # on either side

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from blockmeter_schemas.formats.spelling import init_terms
+from blockmeter_schemas.formats.spelling import init_cell, init_terms
 from blockmeter_workers.annotation.record import fits
 from blockmeter_workers.annotation.values import WORD, pointer
 from blockmeter_workers.sandbox.layout import LOWEST_PAGE
@@ -37,11 +37,11 @@ def _integer(text: str) -> int:
 
 
 def init_of(columns: Mapping[str, str]) -> Init:
-    text = next((value for name, value in columns.items() if name.lower() == "init"), "")
-    if not (text and init_terms(text)):
+    text = init_cell(columns)
+    if not (text and (terms := init_terms(text))):
         return NO_INIT
     values, follows = {}, {}
-    for part in map(str.upper, init_terms(text)):
+    for part in map(str.upper, terms):
         shown = part[:40].lower()
         if not (match := _ASSIGNMENT.fullmatch(part)):
             raise BlockError("bad_init", f"`{shown}` in the init column is not like `rcx=4096` or `rsi=rdi+64`.")

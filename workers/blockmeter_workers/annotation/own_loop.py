@@ -13,12 +13,13 @@ from blockmeter_schemas.rows import Annotation, LoopExit
 from blockmeter_workers.annotation.goal import Goal, short_body
 from blockmeter_workers.annotation.record import annotation_of, state_of
 from blockmeter_workers.annotation.trial import Search, Trial, attempt
-from blockmeter_workers.annotation.values import LINE, WORD
+from blockmeter_workers.annotation.values import WORD
 from blockmeter_workers.sandbox.program import Body, State
 from blockmeter_workers.x86.assembler import instruction
 from blockmeter_workers.x86.block import Block
 from blockmeter_workers.x86.dataflow import inputs_behind, pointer_inputs
 from blockmeter_workers.x86.facts import GPR_NAMES, GPRS, MNEMONICS, bit_of, bits, decoded
+from blockmeter_workers.x86.operands import LINE
 
 _TRAP = instruction("ud2")
 _FEWER_TURNS = (400, 100, 25)  # for a loop whose constants allow no more

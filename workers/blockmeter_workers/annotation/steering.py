@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterator, Sequence
 
 from blockmeter_workers.annotation.trial import Fault, Trial
-from blockmeter_workers.annotation.values import LINE, WORD, pointer, repeated, vector_names
+from blockmeter_workers.annotation.values import WORD, pointer, repeated, vector_names
 from blockmeter_workers.sandbox.layout import LOWEST_PAGE, USER_END
 from blockmeter_workers.sandbox.program import DEFAULT_FLAGS, Fill, State
 from blockmeter_workers.x86.block import Block
@@ -23,7 +23,7 @@ from blockmeter_workers.x86.facts import (
     VECTORS,
     bits,
 )
-from blockmeter_workers.x86.operands import alignment_needed
+from blockmeter_workers.x86.operands import LINE, alignment_needed
 
 _RANDOM_STATES = 10
 _FAIR_COPIES = 12

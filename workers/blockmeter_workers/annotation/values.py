@@ -22,9 +22,9 @@ from blockmeter_workers.x86.facts import (
     ZMM,
     bits,
 )
+from blockmeter_workers.x86.operands import LINE
 
 WORD = (1 << 64) - 1
-LINE = 64
 # Flush-to-zero and denormals-are-zero: a pointer read as a double is a denormal, over 100 cycles on many Intel cores.
 MXCSR = 0x9FC0
 ONE_AS_FLOATS = 0x3FF00000_3F800000  # near 1 as a double, and as each of two floats

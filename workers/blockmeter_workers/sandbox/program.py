@@ -12,11 +12,11 @@ from blockmeter_workers.sandbox.layout import HEADER, MAX_PAGES, PAGE_ENTRY, PRO
 from blockmeter_workers.x86.assembler import assemble, instruction
 from blockmeter_workers.x86.block import Block
 from blockmeter_workers.x86.facts import GPR_NAMES, LOADS, RIP_RELATIVE, STORES, VEX
+from blockmeter_workers.x86.operands import LINE
 from blockmeter_workers.x86.rip import Operands, placed_operands
 
 DEFAULT_MXCSR, DEFAULT_FPCW, DEFAULT_FLAGS = 0x1F80, 0x37F, 0x202
 _STATUS_FLAGS = 0xCD5  # CF, PF, AF, ZF, SF, DF and OF
-_CACHE_LINE = 64
 _LOOP_PLACES = 61
 _FENCE = instruction("lfence")
 _LEAVE = assemble(f"lfence; mov rax, {ROUND_DONE}; jmp rax")
@@ -64,7 +64,7 @@ class Program(NamedTuple):
 @lru_cache(maxsize=1024)
 def _load(name: str, place: int, vex: bool) -> bytes:
     """Loads a register other than a general one from its place in the table at rax."""
-    source = f"[rax+{place * _CACHE_LINE}]"
+    source = f"[rax+{place * LINE}]"
     if name == "FPCW":
         return instruction(f"fldcw {source}")
     if name.startswith("ST"):
@@ -83,7 +83,7 @@ def _other_registers(registers: tuple[tuple[str, int], ...], vex: bool) -> tuple
     stack = sorted((entry for entry in registers if entry[0].startswith("ST")), reverse=True)
     ordered = [entry for entry in registers if entry not in stack] + stack
     reset = instruction("fninit") if stack or "FPCW" in dict(registers) else b""
-    table = b"".join(value.to_bytes(_CACHE_LINE, "little") for _, value in ordered)
+    table = b"".join(value.to_bytes(LINE, "little") for _, value in ordered)
     return table, reset + b"".join(_load(name, place, vex) for place, (name, _) in enumerate(ordered))
 
 
@@ -97,7 +97,7 @@ def _set_up(image: bytearray, registers: Mapping[str, int], vex: bool) -> bytes:
             others.append((name, value))
     if others:
         table, loads = _other_registers(tuple(others), vex)
-        image += bytes(-len(image) % _CACHE_LINE)
+        image += bytes(-len(image) % LINE)
         general.insert(0, _POINT_RAX + (PROGRAM + len(image)).to_bytes(8, "little") + loads)
         image += table
     return b"".join(general)
@@ -131,8 +131,8 @@ def build(
         # A branch is predicted slowly at an address where an earlier program's went elsewhere. With a cache line for
         # each length of loop, the same address means the same target.
         lines, padding = (_LOOP_PLACES, _AFTER_LOOP) if body.copies == 1 else (1, b"")
-        start = len(unit) % lines * _CACHE_LINE + align
-        image += bytes((start - len(image) - len(set_up) - len(_FENCE)) % (lines * _CACHE_LINE))
+        start = len(unit) % lines * LINE + align
+        image += bytes((start - len(image) - len(set_up) - len(_FENCE)) % (lines * LINE))
         entries.append(PROGRAM + len(image))
         image += set_up + _FENCE
         address = PROGRAM + len(image)

@@ -7,6 +7,8 @@ from iced_x86 import Encoder, Instruction, MemorySizeExt, OpKind, Register, Regi
 
 from blockmeter_workers.x86.facts import ATOMIC, FIRST_VECTOR, MNEMONICS, VEX, IcedId, bit_of, decoded, facts_of
 
+LINE = 64  # bytes in a cache line
+
 
 def has_memory_operand(instruction: Instruction) -> bool:
     return any(instruction.op_kind(place) == OpKind.MEMORY for place in range(instruction.op_count))

@@ -4,9 +4,7 @@ from typing import NamedTuple
 
 from blockmeter_workers.x86.block import Block
 from blockmeter_workers.x86.facts import facts_of
-from blockmeter_workers.x86.operands import checks_alignment, operand_bytes
-
-_LINE = 64
+from blockmeter_workers.x86.operands import LINE, checks_alignment, operand_bytes
 
 Access = tuple[int, bytes]  # a target, and the instruction
 
@@ -28,7 +26,7 @@ def relocated(code: bytes, by: int) -> bytes:
 def _misalignment(group: list[Access]) -> int:
     """Where in a cache line overlapping accesses start, if the one that most needs it is aligned."""
     aligned, _ = max(group, key=lambda access: (checks_alignment(access[1]), operand_bytes(access[1])))
-    return (group[0][0] - aligned) % _LINE
+    return (group[0][0] - aligned) % LINE
 
 
 def _layout(accesses: list[Access], block_bytes: int) -> dict[int, int]:
@@ -49,7 +47,7 @@ def _layout(accesses: list[Access], block_bytes: int) -> dict[int, int]:
         for target, code in group:
             placed[target] = target + shift
             free = max(free, target + shift + (operand_bytes(code) or 1))
-        free += -free % _LINE
+        free += -free % LINE
     return placed
 
 
